@@ -1,0 +1,4 @@
+pub mod copy;
+pub mod jobs;
+pub mod status;
+pub mod verify;

@@ -1,0 +1,83 @@
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use job::pace::{Bandwidth, Direction, Limits, Pacer};
+use store::{Context, MIB, Retry, transport::Settings};
+
+use crate::{
+    output::Output,
+    units::{parse_duration, parse_size},
+};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Limits")]
+pub struct LimitArgs {
+    /// Bytes a second, as rclone writes it: 10M, 10M:1M (up:down) or "08:00,512k 19:00,off"
+    #[arg(long, value_name = "RATE")]
+    bwlimit: Option<Bandwidth>,
+    /// Requests a second
+    #[arg(long, value_name = "N", value_parser = parse_rate)]
+    max_rate: Option<f64>,
+    /// The most transfers at once; below it, the level adapts to the store
+    #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
+    concurrency: u16,
+    /// Memory for bytes in transit; more lets more parts move at once
+    #[arg(long, value_name = "SIZE", default_value = "128MiB", value_parser = parse_memory)]
+    pub memory: u64,
+    /// How often to try a request again
+    #[arg(long, value_name = "N", default_value_t = Retry::default().retries)]
+    retries: u32,
+    /// Time to make a connection
+    #[arg(long, value_name = "TIME", default_value = "15s", value_parser = parse_duration)]
+    connect_timeout: Duration,
+    /// Break off a transfer that is silent, or below --min-speed, for this long
+    #[arg(long, value_name = "TIME", default_value = "60s", value_parser = parse_duration)]
+    stall_timeout: Duration,
+    /// The least bytes a second of one transfer
+    #[arg(long, value_name = "SIZE", default_value = "1KiB", value_parser = parse_size)]
+    min_speed: u64,
+    /// Also trust the certificate authorities in this PEM file
+    #[arg(long, value_name = "FILE", help_heading = "Stores")]
+    ca_file: Vec<PathBuf>,
+}
+
+fn parse_rate(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|rate| (0.001..1e9).contains(rate)).ok_or_else(|| "write a number from 0.001 up".into())
+}
+
+fn parse_memory(text: &str) -> Result<u64, String> {
+    parse_size(text)
+        .and_then(|size| if (16 * MIB..1 << 44).contains(&size) { Ok(size) } else { Err("give at least 16MiB".into()) })
+}
+
+impl LimitArgs {
+    pub fn pacer(&self, direction: Direction, output: &Output) -> Arc<Pacer> {
+        let bandwidth = self.bwlimit.clone().unwrap_or_default();
+        let limits = Limits {
+            max_concurrency: self.concurrency.into(),
+            bandwidth,
+            direction,
+            requests_per_second: self.max_rate,
+        };
+        let output = output.clone();
+        Pacer::new(limits, move |message| output.log(&format!("warning: {message}")))
+    }
+
+    /// For the job's own folder, which no limit of the user's should hold up.
+    pub fn unpaced_context(&self) -> Context {
+        let mut context = Context::default();
+        context.retry = Retry { retries: self.retries };
+        context.transport = Settings {
+            connect_timeout: self.connect_timeout,
+            stall_timeout: self.stall_timeout,
+            min_bytes_per_second: self.min_speed,
+            ca_files: self.ca_file.clone(),
+        };
+        context
+    }
+
+    pub fn context(&self, pacer: &Arc<Pacer>) -> Context {
+        let mut context = self.unpaced_context();
+        context.observer = pacer.clone();
+        context
+    }
+}

@@ -1,0 +1,25 @@
+//! Runs any kind of work as a tree of tasks that survives a kill, and accounts for every item in a receipt.
+//!
+//! A system implements [`Kind`]. Nothing here knows what an item is.
+
+mod folder;
+mod frame;
+mod journal;
+mod owner;
+pub mod pace;
+mod progress;
+mod receipts;
+mod runner;
+pub mod sort;
+mod state;
+mod task;
+
+pub use folder::{Job, Spec, Status};
+pub use frame::{decode, encode};
+pub use progress::{Meter, Progress, Reading};
+pub use receipts::{Amount, Cause, FAILED, Receipt, Receipts, Stamp, Totals};
+pub use runner::{Ending, Report, RunOptions};
+pub use task::{Commit, Kind, Next, Task};
+
+/// The version of everything in a job's folder.
+pub const FORMAT: u32 = 1;

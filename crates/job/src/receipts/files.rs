@@ -1,0 +1,217 @@
+use std::{collections::VecDeque, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use rows::parquet::{Table, Texts, Values};
+use serde::{Deserialize, Serialize};
+use store::{
+    Condition, Error, ErrorKind, Result, Store,
+    checksum::{Algorithm, Checksum},
+    proven,
+};
+use tokio::sync::Mutex;
+
+use super::{Receipt, Stamp};
+use crate::{FORMAT, frame, journal::read_checked};
+
+const ROWS_PER_FILE: usize = 32_768;
+const TEXT_BYTES_PER_FILE: usize = 12 << 20;
+const CACHED_FILES: usize = 2;
+const TEXT_COLUMNS: [&str; 6] = ["key", "source", "outcome", "reason", "task", "worker"];
+const NUMBER_COLUMNS: [&str; 5] = ["size", "count", "pass", "attempt", "time"];
+
+/// One Parquet file. Files are in key order, and only a key that several sources share can span two.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct ReceiptFile {
+    pub name: String,
+    first_key: String,
+    last_key: String,
+    pub rows: u64,
+    checksum: Checksum,
+}
+
+/// A file's rows, column by column. Only those that are asked for become receipts.
+#[derive(Default)]
+struct Rows {
+    texts: [Texts; TEXT_COLUMNS.len()],
+    numbers: [Vec<i64>; NUMBER_COLUMNS.len()],
+    details: Vec<Texts>,
+}
+
+impl Rows {
+    fn len(&self) -> usize {
+        self.numbers[0].len()
+    }
+
+    fn push(&mut self, receipt: &Receipt) {
+        let Receipt { key, source, outcome, reason, count, size, details, stamp, time_micros } = receipt;
+        let texts: [&str; _] = [key, source, outcome, reason, &stamp.task, &stamp.worker];
+        self.texts.iter_mut().zip(texts).for_each(|(column, text)| column.push(text));
+        let numbers = [*size as i64, *count as i64, stamp.pass.into(), stamp.attempt.into(), *time_micros];
+        self.numbers.iter_mut().zip(numbers).for_each(|(column, number)| column.push(number));
+        let details = details.iter().map(String::as_str).chain(std::iter::repeat(""));
+        self.details.iter_mut().zip(details).for_each(|(column, text)| column.push(text));
+    }
+
+    fn identity(&self, row: usize) -> (&str, &str) {
+        (self.texts[0].get(row), self.texts[1].get(row))
+    }
+
+    fn receipt(&self, row: usize) -> Receipt {
+        let [key, source, outcome, reason, task, worker] = self.texts.each_ref().map(|column| column.get(row));
+        let [size, count, pass, attempt, time_micros] = self.numbers.each_ref().map(|column| column[row]);
+        Receipt {
+            key: key.into(),
+            source: source.into(),
+            outcome: outcome.into(),
+            reason: reason.into(),
+            count: count as u64,
+            size: size as u64,
+            details: self.details.iter().map(|column| column.get(row).into()).collect(),
+            stamp: Stamp { pass: pass as u32, attempt: attempt as u32, task: task.into(), worker: worker.into() },
+            time_micros,
+        }
+    }
+
+    fn find(&self, identity: (&str, &str)) -> Option<usize> {
+        let (mut low, mut high) = (0, self.len());
+        while low < high {
+            let middle = low.midpoint(high);
+            (low, high) = if self.identity(middle) < identity { (middle + 1, high) } else { (low, middle) };
+        }
+        (low < self.len() && self.identity(low) == identity).then_some(low)
+    }
+
+    fn encode(self, detail_names: &[&str]) -> Result<Bytes> {
+        let texts = TEXT_COLUMNS
+            .into_iter()
+            .zip(self.texts)
+            .map(|(name, texts)| (name, if name == "key" { Values::Text(texts) } else { Values::Label(texts) }));
+        let numbers = NUMBER_COLUMNS.into_iter().zip(self.numbers).map(|(name, numbers)| {
+            (name, if name == "time" { Values::Time(numbers) } else { Values::Integer(numbers) })
+        });
+        let details = detail_names.iter().copied().zip(self.details.into_iter().map(Values::Text));
+        let columns = texts.chain(numbers).chain(details).map(|(name, values)| (name.into(), values)).collect();
+        Table { version: FORMAT, columns }.encode()
+    }
+
+    /// Finds columns by name, so that a kind can gain details and still read its old receipts.
+    fn decode(file: Bytes, detail_names: &[&str]) -> Result<Self> {
+        let table = Table::decode(file)?;
+        frame::check_version(table.version)?;
+        let blank = |rows| (0..rows).fold(Texts::default(), |mut texts, _| (texts.push(""), texts).1);
+        let mut rows = Self { details: detail_names.iter().map(|_| blank(table.rows())).collect(), ..Self::default() };
+        for (name, values) in table.columns {
+            let position = |names: &[&str]| names.iter().position(|&known| known == name);
+            match (values, position(&TEXT_COLUMNS), position(&NUMBER_COLUMNS), position(detail_names)) {
+                (Values::Text(texts), Some(index), ..) => rows.texts[index] = texts,
+                (Values::Integer(numbers), _, Some(index), _) => rows.numbers[index] = numbers,
+                (Values::Text(texts), .., Some(index)) => rows.details[index] = texts,
+                _ => {}
+            }
+        }
+        Ok(rows)
+    }
+}
+
+/// The compacted receipts of a job.
+pub struct Receipts {
+    folder: Arc<dyn Store>,
+    columns: &'static [&'static str],
+    files: Vec<ReceiptFile>,
+    cache: Mutex<VecDeque<(usize, Arc<Rows>)>>,
+}
+
+impl Receipts {
+    pub(crate) fn new(folder: Arc<dyn Store>, columns: &'static [&'static str], files: Vec<ReceiptFile>) -> Self {
+        Self { folder, columns, files, cache: Mutex::default() }
+    }
+
+    /// Each key's receipt, if it has one. It is quick when successive calls go through the keys in order.
+    pub async fn find(&self, source: &str, keys: &[impl AsRef<str>]) -> Result<Vec<Option<Receipt>>> {
+        let mut found = Vec::with_capacity(keys.len());
+        let mut current: Option<(usize, Arc<Rows>)> = None;
+        for key in keys.iter().map(AsRef::as_ref) {
+            let first = self.files.partition_point(|file| file.last_key.as_str() < key);
+            let mut receipt = None;
+            for index in (first..self.files.len()).take_while(|&index| self.files[index].first_key.as_str() <= key) {
+                let rows = match &current {
+                    Some((loaded, rows)) if *loaded == index => rows,
+                    _ => &current.insert((index, self.load(index).await?)).1,
+                };
+                receipt = receipt.or_else(|| rows.find((key, source)).map(|row| rows.receipt(row)));
+            }
+            found.push(receipt);
+        }
+        Ok(found)
+    }
+
+    /// Every receipt, in key order.
+    pub fn all(&self) -> impl Stream<Item = Result<Receipt>> + Send + Unpin + '_ {
+        let receipts = |rows: Arc<Rows>| stream::iter((0..rows.len()).map(move |row| Ok(rows.receipt(row))));
+        stream::iter(0..self.files.len()).then(|index| self.load(index)).map_ok(receipts).try_flatten().boxed()
+    }
+
+    async fn load(&self, index: usize) -> Result<Arc<Rows>> {
+        let mut cache = self.cache.lock().await;
+        if let Some((_, rows)) = cache.iter().find(|(cached, _)| *cached == index) {
+            return Ok(rows.clone());
+        }
+        let file = &self.files[index];
+        let decode = |bytes: Bytes| match Checksum::of(Algorithm::Crc32c, &bytes) == file.checksum {
+            true => Rows::decode(bytes, self.columns),
+            false => {
+                Err(Error::new(ErrorKind::Corrupt, "these receipts are damaged").hint("move the job's folder away"))
+            }
+        };
+        let rows = Arc::new(read_checked(&*self.folder, &file.name, decode).await?);
+        cache.push_front((index, rows.clone()));
+        cache.truncate(CACHED_FILES);
+        Ok(rows)
+    }
+}
+
+/// Writes receipts that come in key order.
+pub(super) struct Writer<'a> {
+    folder: &'a dyn Store,
+    columns: &'static [&'static str],
+    generation: u64,
+    rows: Rows,
+    text_bytes: usize,
+    files: Vec<ReceiptFile>,
+}
+
+impl<'a> Writer<'a> {
+    pub fn new(folder: &'a dyn Store, columns: &'static [&'static str], generation: u64) -> Self {
+        Self { folder, columns, generation, rows: Rows::default(), text_bytes: 0, files: Vec::new() }
+    }
+
+    pub async fn push(&mut self, receipt: &Receipt) -> Result<()> {
+        self.rows.details.resize_with(self.columns.len(), Texts::default);
+        self.rows.push(receipt);
+        self.text_bytes += super::compact::text_bytes(receipt);
+        if self.rows.len() >= ROWS_PER_FILE || self.text_bytes >= TEXT_BYTES_PER_FILE {
+            self.write_file().await
+        } else {
+            Ok(())
+        }
+    }
+
+    pub async fn finish(mut self) -> Result<Vec<ReceiptFile>> {
+        self.write_file().await?;
+        Ok(self.files)
+    }
+
+    async fn write_file(&mut self) -> Result<()> {
+        let rows = std::mem::take(&mut self.rows);
+        let Some(last) = rows.len().checked_sub(1) else { return Ok(()) };
+        let (first_key, last_key) = (rows.identity(0).0.into(), rows.identity(last).0.into());
+        let name = format!("receipts/{:012}-{:06}.parquet", self.generation, self.files.len());
+        let bytes = rows.encode(self.columns)?;
+        let checksum = Checksum::of(Algorithm::Crc32c, &bytes);
+        proven::put_bytes(self.folder, &name, bytes, &Condition::Any).await?;
+        self.files.push(ReceiptFile { name, first_key, last_key, rows: last as u64 + 1, checksum });
+        self.text_bytes = 0;
+        Ok(())
+    }
+}

@@ -1,0 +1,162 @@
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Serialize, de::DeserializeOwned};
+use store::Result;
+
+use crate::{
+    Amount, Meter, Receipt, Receipts, frame,
+    journal::Draft,
+    pace::Pacer,
+    runner::Run,
+    state::{Event, Slots, TaskId},
+};
+
+/// What a system supplies to run on the engine.
+#[async_trait]
+pub trait Kind: Send + Sync {
+    /// The names of a receipt's details, which become columns.
+    fn columns(&self) -> &'static [&'static str];
+
+    /// The first task of every pass.
+    fn root(&self) -> Result<Bytes>;
+
+    /// Runs a task from its last checkpoint. It may be dropped at any await, and run again later.
+    ///
+    /// An error of kind `Halt` stops the job. Any other leaves the task open and fails the run once the rest is done.
+    async fn run(self: Arc<Self>, task: Task) -> Result<Next>;
+
+    /// Whether a pass that was interrupted is followed by a second, to catch what changed or failed meanwhile.
+    fn sweeps_after_resume(&self) -> bool {
+        false
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Next {
+    Done,
+    /// Run again once every child is done.
+    AwaitChildren,
+    /// Run again later. It is also the answer of a task that has noticed [`Task::is_stopping`].
+    WakeAfter(Duration),
+}
+
+/// Changes that become durable together or not at all.
+#[derive(Default)]
+pub struct Commit(pub(crate) Draft);
+
+impl Commit {
+    /// `expected` is what the child will account for, which lets progress know the total early.
+    pub fn spawn(&mut self, child: &impl Serialize, expected: Amount) -> Result<&mut Self> {
+        self.0.children.push((frame::encode(child)?, expected));
+        Ok(self)
+    }
+
+    /// Records an item that no spawn announced. Its data must already be durable.
+    pub fn record(&mut self, receipt: Receipt) -> &mut Self {
+        self.0.events.push(Event::Record { slot: None, receipt });
+        self
+    }
+
+    /// Records one of the items that this task was spawned for, and drops that slot's checkpoints.
+    pub fn settle(&mut self, slot: u32, receipt: Receipt) -> &mut Self {
+        self.0.events.push(Event::Record { slot: Some(slot), receipt });
+        self
+    }
+
+    /// Saves one step of the work in `slot`. Steps are kept apart so that a long run of them stays cheap.
+    pub fn checkpoint(&mut self, slot: u32, step: u32, value: &impl Serialize) -> Result<&mut Self> {
+        self.0.events.push(Event::Checkpoint { slot, step, value: frame::encode(value)?.into() });
+        Ok(self)
+    }
+
+    pub fn clear(&mut self, slot: u32) -> &mut Self {
+        self.0.events.push(Event::Clear { slot });
+        self
+    }
+
+    /// Says that every item of this pass has now been announced or recorded.
+    pub fn all_found(&mut self) -> &mut Self {
+        self.0.events.push(Event::AllFound);
+        self
+    }
+}
+
+/// One run of one task.
+pub struct Task {
+    pub(crate) run: Arc<Run>,
+    pub(crate) id: TaskId,
+    pub(crate) payload: Bytes,
+    pub(crate) checkpoints: BTreeMap<(u32, u32), Vec<u8>>,
+    pub(crate) settled: Slots,
+    pub(crate) resumed: bool,
+}
+
+impl Task {
+    pub fn payload<T: DeserializeOwned>(&self) -> Result<T> {
+        frame::decode(&self.payload)
+    }
+
+    /// The steps of `slot` that were durable when this run of the task began, in order.
+    pub fn checkpoints<T: DeserializeOwned>(&self, slot: u32) -> Result<Vec<T>> {
+        self.checkpoints.range((slot, 0)..=(slot, u32::MAX)).map(|(_, value)| frame::decode(value)).collect()
+    }
+
+    pub fn is_settled(&self, slot: u32) -> bool {
+        self.settled.contains(slot)
+    }
+
+    /// Whether an earlier process may have begun this task, and so have done work that it never recorded.
+    pub fn is_resumed(&self) -> bool {
+        self.resumed
+    }
+
+    /// Queues a commit, which is durable within a second. It waits only if the journal has fallen behind.
+    pub async fn commit(&self, commit: Commit) -> Result<()> {
+        self.run.commit(&self.id, commit.0).await
+    }
+
+    /// Waits until all that was committed so far is durable.
+    pub async fn flush(&self) -> Result<()> {
+        self.run.journal.flush().await
+    }
+
+    /// Whether so many tasks are open that one which spawns more should sleep instead.
+    pub fn is_crowded(&self) -> bool {
+        self.run.journal.is_crowded()
+    }
+
+    /// The job is stopping: start nothing new. Work in hand has a few seconds to finish or clean up.
+    pub fn is_stopping(&self) -> bool {
+        self.run.stopping.is_cancelled()
+    }
+
+    pub async fn stopping(&self) {
+        self.run.stopping.cancelled().await
+    }
+
+    /// Stops the whole job, resumably, because nothing more can succeed.
+    pub fn halt(&self, cause: store::Error) {
+        self.run.halt(cause);
+    }
+
+    pub fn pacer(&self) -> &Arc<Pacer> {
+        &self.run.options.pacer
+    }
+
+    /// Shows the bytes of an item that is under way.
+    pub fn meter(&self) -> Meter {
+        self.run.options.progress.meter()
+    }
+
+    /// Each item's latest receipt from the passes before this one.
+    pub fn history(&self) -> &Receipts {
+        &self.run.history
+    }
+
+    /// The interrupted pass that this one follows up, whose work the user has not yet been told of.
+    pub fn swept_pass(&self) -> Option<u32> {
+        self.run.swept_pass
+    }
+}

@@ -1,0 +1,139 @@
+//! The rules for what a copy may write over.
+
+use store::{
+    Entry, Nature, Obstacle, Result, Time,
+    checksum::{Basis, Claim},
+};
+
+use super::Transfer;
+use crate::{
+    Replace,
+    compare::{Side, Verdict, compare},
+    kind::Seen,
+    record::{Outcome, Record},
+};
+
+pub(super) enum Decision {
+    Settled(Box<Record>),
+    /// The version that may be replaced.
+    Replace(String),
+}
+
+/// A store that keeps whole seconds makes 07.326 into 07, which is not older.
+fn is_newer(source: Time, target: Time) -> bool {
+    if target.nanos == 0 { source.seconds > target.seconds } else { source > target }
+}
+
+impl Transfer<'_> {
+    fn conflict(&self, reason: &str) -> Record {
+        Record::plain(Outcome::Conflict, reason, self.entry())
+    }
+
+    pub(super) async fn refuse_name(&self) -> Result<Option<Record>> {
+        let (at, key) = (self.at, &self.at.target_key);
+        if at.job.places.sources_in_target.iter().any(|prefix| key.starts_with(prefix)) {
+            return Ok(Some(self.conflict("its place in the target lies inside the source")));
+        }
+        // To ask a bucket is to write a probe.
+        if self.options.dry_run && self.store.nature() == Nature::Bucket {
+            return Ok(None);
+        }
+        self.store.check_name(key, self.entry().size.unwrap_or(1)).await?;
+        if at.item.clashes && !matches!(at.item.target, Seen::Found(_)) && !self.store.holds_file_and_folder().await? {
+            let reason =
+                "it collides with another name: the target cannot hold a file and a folder that are called the same";
+            return Ok(Some(self.conflict(reason)));
+        }
+        Ok(None)
+    }
+
+    pub(super) async fn decide(&self, mut existing: Entry) -> Result<Decision> {
+        let settled = |record| Ok(Decision::Settled(Box::new(record)));
+        if let Some(Obstacle::NotData(what) | Obstacle::Unreadable(what)) = &existing.obstacle {
+            let what = what.split(" (").next().unwrap_or_default();
+            return settled(self.conflict(&format!("it collides with {what} in the target; move that out of the way")));
+        }
+        let prior = self.at.item.prior.as_deref();
+        let source = match self.nature() {
+            Nature::Web if prior.is_some() => self.at.source.stat(&self.entry().key).await?.entry,
+            Nature::Disk => self.at.source.stat(&self.entry().key).await?.entry,
+            _ => self.entry().clone(),
+        };
+        if let Some(prior) = prior.filter(|prior| self.options.accepts(prior) && prior.still_holds(&source, &existing))
+        {
+            return settled(prior.clone().carried_forward());
+        }
+        let unchanged = prior.filter(|prior| prior.target_version == existing.version);
+        // What we proved of this version of the target spares us reading it.
+        existing.claims.extend(
+            unchanged.iter().flat_map(|prior| prior.checksums.iter()).map(|sum| Claim::whole(sum, Basis::Computed)),
+        );
+        let same_item =
+            |prior: &&Record| prior.written && prior.source_volume.is_some() && prior.source_volume == source.volume;
+        let ours = unchanged.filter(same_item).map(|prior| prior.target_version.clone());
+
+        let mut sides = [Side::new(&self.at.source, source.clone()), Side::new(&self.at.target, existing)];
+        let verdict = compare(&mut sides, false).await?;
+        let [source, target] = sides.map(|side| side.info.entry);
+        let is_ours = ours.as_ref() == Some(&target.version);
+        if let Verdict::Same { .. } = verdict {
+            let just_written = self.appeared_since_the_kill(&target);
+            let outcome = if just_written { Outcome::Copied } else { Outcome::Present };
+            return settled(Record {
+                written: just_written || is_ours,
+                ..verdict.into_record(outcome, &source, &target)
+            });
+        }
+        if self.is_taken_by_an_earlier_source().await? {
+            return settled(self.conflict("an earlier source has a different item of the same name"));
+        }
+        match self.options.replace {
+            _ if is_ours => {}
+            Replace::Always => {}
+            Replace::Never if self.nature() == Nature::Stream => {
+                return settled(self.conflict("the target exists; pass --overwrite to replace it"));
+            }
+            Replace::Never => {
+                return settled(self.conflict("the target differs; pass --update or --overwrite to replace it"));
+            }
+            Replace::IfNewer if self.source_is_newer().await? => {}
+            Replace::IfNewer => {
+                return settled(Record::plain(
+                    Outcome::Skipped,
+                    "the target differs, and the source is not newer",
+                    &source,
+                ));
+            }
+        }
+        Ok(Decision::Replace(target.version))
+    }
+
+    /// A killed process may have written the item and not its receipt.
+    fn appeared_since_the_kill(&self, target: &Entry) -> bool {
+        self.at.task.is_resumed()
+            && match &self.at.item.target {
+                Seen::Found(listed) => listed.version != target.version,
+                Seen::Absent => true,
+                Seen::Unknown | Seen::OnlyInTarget => false,
+            }
+    }
+
+    async fn is_taken_by_an_earlier_source(&self) -> Result<bool> {
+        for earlier in &self.at.job.places.origins[..self.at.origin_index] {
+            if let Some(key) = earlier.source_key(&self.at.target_key)
+                && earlier.source.stat(key).await?.is_some()
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// By the times of the files, which a listing of a bucket does not show.
+    async fn source_is_newer(&self) -> Result<bool> {
+        let source = self.at.source.stat(&self.entry().key).await?.attributes.modified;
+        let target = self.at.target.stat(&self.at.target_key).await?.attributes.modified;
+        Ok(self.nature() == Nature::Stream
+            || source.zip(target).is_some_and(|(source, target)| is_newer(source, target)))
+    }
+}

@@ -1,0 +1,185 @@
+//! An item that is read from start to end in one request: a small object, or a stream of any length.
+
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream::FuturesUnordered};
+use store::{
+    Condition, Download, Error, ErrorKind, Info, MAX_PARTS, MIB, Nature, Part, Result, Route, Span, Write,
+    proven::{self, Upload},
+    stream_of,
+};
+use tokio_util::task::AbortOnDropHandle;
+
+use super::Transfer;
+use crate::{
+    digest::{Digester, Recipe, SMALL_BYTES},
+    memory::{Cutter, Reservation, size_of},
+    proof::{prove, wrong_size},
+    record::Record,
+};
+
+const LARGEST_GROWN_PART_BYTES: u64 = 64 * MIB;
+const PARTS_BETWEEN_DOUBLINGS: u32 = 1000;
+const STREAM_PARTS_IN_FLIGHT: usize = 8;
+
+/// A stream's length is not known, so its parts grow: short ones stay cheap, and long ones fit in 10,000.
+fn grown_part_size(number: u32) -> u64 {
+    (SMALL_BYTES << ((number - 1) / PARTS_BETWEEN_DOUBLINGS).min(8)).min(LARGEST_GROWN_PART_BYTES)
+}
+
+impl Transfer<'_> {
+    /// Only the reply to a URL tells whether it is large and serves ranges.
+    pub(super) async fn relay(&self, condition: &Condition) -> Result<Record> {
+        let (download, memory) = self.open().await?;
+        if !download.info.ranged || download.info.entry.size <= Some(SMALL_BYTES) {
+            return self.send_in_order(download, memory, condition).await;
+        }
+        let Download { info, body } = download;
+        drop((body, memory, self.at.source.lease.take_slot()));
+        let _large = if self.at.large.is_none() { self.at.job.resources.large.acquire().await.ok() } else { None };
+        match Box::pin(self.send_parts(&info, condition)).await {
+            Err(error) if error.is(ErrorKind::Unsupported) => Box::pin(self.relay_in_order(condition)).await,
+            record => record,
+        }
+    }
+
+    pub(super) async fn relay_in_order(&self, condition: &Condition) -> Result<Record> {
+        let (download, memory) = self.open().await?;
+        self.send_in_order(download, memory, condition).await
+    }
+
+    /// Waits for memory first where it can, so as not to leave a reply unread.
+    async fn open(&self) -> Result<(Download, Option<Reservation>)> {
+        let memory = match self.entry().size.filter(|&size| size <= SMALL_BYTES && self.nature() != Nature::Web) {
+            Some(size) => Some(self.at.job.resources.bodies.reserve(size).await?),
+            None => None,
+        };
+        let download = self.at.source.open(&self.entry().key, "").await?;
+        let is_enough = download.info.entry.size.is_some() && download.info.entry.size <= self.entry().size;
+        Ok((download, memory.filter(|_| is_enough)))
+    }
+
+    async fn send_in_order(
+        &self,
+        Download { info, body }: Download,
+        memory: Option<Reservation>,
+        condition: &Condition,
+    ) -> Result<Record> {
+        let (at, size) = (self.at, info.entry.size);
+        if self.options.require_proof && self.nature() == Nature::Stream && info.entry.claims.is_empty() {
+            return Err(Error::failed("a stream cannot be read twice to prove it").hint("pass --expect-sha256"));
+        }
+        let first_size = match size {
+            Some(size) if size <= SMALL_BYTES => size,
+            _ => self.stream_part_size(size, 1)?,
+        };
+        let memory = match memory {
+            Some(memory) => memory,
+            None => at.job.resources.bodies.reserve(first_size).await?,
+        };
+        let mut cutter = Cutter::new(body);
+        let head = cutter.take(first_size).await?;
+        let is_whole = cutter.is_done().await?;
+        if let Some(size) = size.filter(|&size| !is_whole && size <= first_size) {
+            return Err(wrong_size(u64::MAX, size));
+        }
+        let mut recipe =
+            Recipe::new(if is_whole { self.store.abilities(Route::Whole).await?.check.algorithms() } else { &[] });
+        recipe.add_proof_of(&*at.source.source, &info.entry).await?;
+        if !is_whole {
+            return Box::pin(self.send_stream(&info, &recipe, (head, memory), cutter, condition)).await;
+        }
+        drop(cutter);
+        let mut digester = Digester::new(&recipe, Some(size_of(&head)));
+        for chunk in &head {
+            digester.update(chunk).await;
+        }
+        let digest = digester.finish().await;
+        let proof = prove(&at.source, &info, &recipe, &digest, self.options.require_proof).await?.steady()?;
+        let write = Write { key: &at.target_key, attributes: &self.attributes(&info).await?, condition };
+        let landed = proven::put(self.store, write, &head, &digest.whole).await?;
+        Ok(self.record(&info, digest, proof, landed))
+    }
+
+    /// A part of a stream is held until the store has it, since it cannot be read again.
+    fn stream_part_size(&self, size: Option<u64>, number: u32) -> Result<u64> {
+        let capacity = self.at.job.resources.bodies.capacity_bytes;
+        let part_size = match size {
+            _ if self.store.nature() == Nature::Disk => SMALL_BYTES,
+            Some(size) => self.part_size(size, None)?,
+            None if u64::from(number) > MAX_PARTS => {
+                return Err(Error::failed(format!("the stream is too long for {MAX_PARTS} parts"))
+                    .hint("pass --expect-size or --part-size"));
+            }
+            None => grown_part_size(number).min(capacity).max(self.at.job.tuning.part_size_bytes.unwrap_or_default()),
+        };
+        if part_size > capacity {
+            let needed = (2 * part_size).div_ceil(MIB);
+            return Err(Error::failed("its parts would not fit in memory").hint(format!("pass --memory {needed}MiB")));
+        }
+        Ok(part_size)
+    }
+
+    async fn send_stream(
+        &self,
+        info: &Info,
+        recipe: &Recipe,
+        first: (Vec<Bytes>, Reservation),
+        mut cutter: Cutter,
+        condition: &Condition,
+    ) -> Result<Record> {
+        let (at, resources) = (self.at, &self.at.job.resources);
+        let attributes = self.attributes(info).await?;
+        let upload = self
+            .upload
+            .open(None, Upload::begin(at.job.places.target.clone(), &at.target_key, &attributes))
+            .await?
+            .upload;
+        let mut digester = Digester::new(recipe, info.entry.size);
+        let (mut sending, mut parts) = (FuturesUnordered::new(), Vec::<Part>::new());
+        let (mut next, mut span) = (Some(first), Span { number: 0, range: 0..0 });
+        while let Some((chunks, memory)) = next.take() {
+            span = Span { number: span.number + 1, range: span.range.end..span.range.end + size_of(&chunks) };
+            if let Some(size) = info.entry.size.filter(|&size| span.range.end > size) {
+                return Err(wrong_size(span.range.end, size));
+            }
+            let (upload, retry, held, sent) = (upload.clone(), resources.retry, chunks.clone(), span.clone());
+            sending.push(AbortOnDropHandle::new(tokio::spawn(async move {
+                let _memory = memory;
+                retry.run(|| upload.put_part(&sent, stream_of(held.clone()), &[])).await
+            })));
+            for chunk in chunks {
+                digester.update(&chunk).await;
+            }
+            while let Some(part) = if sending.len() < STREAM_PARTS_IN_FLIGHT {
+                sending.next().now_or_never().flatten()
+            } else {
+                sending.next().await
+            } {
+                parts.push(part??);
+            }
+            if !cutter.is_done().await? {
+                let part_size = self.stream_part_size(info.entry.size, span.number + 1)?;
+                let memory = resources.bodies.reserve(part_size).await?;
+                next = Some((cutter.take(part_size).await?, memory));
+            }
+        }
+        drop(cutter);
+        parts.extend(sending.map(|part| part?).try_collect::<Vec<_>>().await?);
+        parts.sort_by_key(|part| part.span.number);
+        let digest = digester.finish().await;
+        let proof = prove(&at.source, info, recipe, &digest, self.options.require_proof).await?.steady()?;
+        let landed = upload.complete(&parts, Write { key: &at.target_key, attributes: &attributes, condition }).await;
+        self.finish_upload(info, digest, proof, landed).await
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_longest_stream_is_the_one_that_the_manual_states() {
+        let longest: u64 = (1..=MAX_PARTS as u32).map(grown_part_size).sum();
+        assert_eq!(longest >> 30, 492);
+    }
+}

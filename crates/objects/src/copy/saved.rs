@@ -1,0 +1,138 @@
+//! An item's upload in parts, as the journal remembers it, so that it is either resumed or aborted.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use job::Commit;
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use store::{Nature, Part, Result, UploadId, checksum::SavedHasher, proven::Upload};
+
+use crate::batch::Assignment;
+
+/// What the parts of an upload were cut from. They are reused only if all of it is still so.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub(super) struct Layout {
+    pub source_version: String,
+    pub part_size: u64,
+    pub on_server: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+enum Step {
+    /// With no layout it is a stream's, and cannot be resumed.
+    Begun(UploadId, Option<Layout>),
+    /// With the state of the checksums that take the parts in order.
+    Part(Part, Option<SavedHasher>),
+}
+
+#[derive(Clone)]
+pub(super) struct Progress {
+    pub upload: Upload,
+    layout: Option<Layout>,
+    pub parts: Vec<Part>,
+    /// As it stood after the last of `parts`.
+    pub hasher: Option<SavedHasher>,
+}
+
+pub(super) struct OpenUpload<'a> {
+    at: &'a Assignment,
+    progress: Mutex<Option<Progress>>,
+    advanced: AtomicBool,
+}
+
+impl<'a> OpenUpload<'a> {
+    pub fn load(at: &'a Assignment) -> Result<Self> {
+        let mut progress = None;
+        for step in at.task.checkpoints(at.slot)? {
+            match (step, &mut progress) {
+                (Step::Begun(id, layout), _) => {
+                    let upload = Upload::resume(at.job.places.target.clone(), id);
+                    progress = Some(Progress { upload, layout, parts: Vec::new(), hasher: None });
+                }
+                (Step::Part(part, hasher), Some(progress)) => {
+                    progress.parts.push(part);
+                    progress.hasher = hasher;
+                }
+                (Step::Part(..), None) => {}
+            }
+        }
+        Ok(Self { at, progress: Mutex::new(progress), advanced: AtomicBool::new(false) })
+    }
+
+    pub fn is_open(&self) -> bool {
+        self.progress.lock().is_some()
+    }
+
+    /// Whether this process has added parts to an upload that can be resumed.
+    pub fn advanced(&self) -> bool {
+        self.advanced.load(Relaxed) && self.is_resumable()
+    }
+
+    fn is_resumable(&self) -> bool {
+        self.progress.lock().as_ref().is_some_and(|progress| progress.layout.is_some())
+    }
+
+    pub fn is_relayed(&self) -> bool {
+        self.progress
+            .lock()
+            .as_ref()
+            .is_some_and(|progress| progress.layout.as_ref().is_some_and(|layout| !layout.on_server))
+    }
+
+    /// A killed process may have begun an upload, or a small file, that it never got to save.
+    pub async fn clear_unsaved(&self) -> Result<()> {
+        let (at, target) = (self.at, &*self.at.job.places.target);
+        let may_have_begun = at.large.is_some() || at.item.entry.size.is_none() || target.nature() == Nature::Disk;
+        if at.task.is_resumed()
+            && may_have_begun
+            && !self.is_open()
+            && target.check_name(&at.target_key, 0).await.is_ok()
+        {
+            Upload::clear_unsaved(target, &at.target_key).await?;
+        }
+        Ok(())
+    }
+
+    /// Takes up the saved upload if it has this layout, and else begins a new one.
+    pub async fn open(&self, layout: Option<Layout>, begin: impl Future<Output = Result<Upload>>) -> Result<Progress> {
+        let saved = self.progress.lock().clone();
+        if let Some(saved) = saved.filter(|saved| layout.is_some() && saved.layout == layout) {
+            return Ok(saved);
+        }
+        self.abort().await?;
+        let progress = Progress { upload: begin.await?, layout: layout.clone(), parts: Vec::new(), hasher: None };
+        *self.progress.lock() = Some(progress.clone());
+        let mut commit = Commit::default();
+        commit.checkpoint(self.at.slot, 0, &Step::Begun(progress.upload.id().clone(), layout))?;
+        self.at.task.commit(commit).await?;
+        // No part goes out before the id is durable: that is how an upload with no owner is told from someone else's.
+        self.at.task.flush().await?;
+        Ok(progress)
+    }
+
+    pub async fn save(&self, part: &Part, hasher: Option<SavedHasher>) -> Result<()> {
+        self.advanced.store(true, Relaxed);
+        let mut commit = Commit::default();
+        commit.checkpoint(self.at.slot, part.span.number, &Step::Part(part.clone(), hasher))?;
+        self.at.task.commit(commit).await
+    }
+
+    pub fn completed(&self) {
+        *self.progress.lock() = None;
+    }
+
+    pub async fn abort(&self) -> Result<()> {
+        let Some(upload) = self.progress.lock().as_ref().map(|progress| progress.upload.clone()) else { return Ok(()) };
+        upload.abort().await?;
+        self.completed();
+        let mut commit = Commit::default();
+        commit.clear(self.at.slot);
+        self.at.task.commit(commit).await?;
+        // Else a kill could leave the old id saved, and hide a new upload that was never saved.
+        self.at.task.flush().await
+    }
+
+    pub async fn abort_unless_resumable(&self) -> Result<()> {
+        if self.is_resumable() { Ok(()) } else { self.abort().await }
+    }
+}

@@ -1,0 +1,129 @@
+//! The first link of a copy: that the bytes we received are the source's.
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use store::{
+    Error, ErrorKind, Info, Nature, Result,
+    checksum::{Basis, Claim},
+};
+
+use crate::{
+    digest::{Digest, Recipe},
+    reader::Reader,
+};
+
+pub(crate) const DECLARED_MISMATCH: &str = "that was given for it";
+
+pub(crate) enum Finding {
+    /// With the name of the proof.
+    Proven(String),
+    /// The source offers nothing to check against.
+    Unproven,
+    /// A second read gave other bytes, so one of the two was damaged on its way.
+    Unsteady(Digest),
+}
+
+impl Finding {
+    /// The name of the proof, if there is one.
+    pub fn steady(self) -> Result<Option<String>> {
+        match self {
+            Self::Proven(proof) => Ok(Some(proof)),
+            Self::Unproven => Ok(None),
+            Self::Unsteady(_) => Err(Error::new(ErrorKind::Corrupt, "two reads of the source gave different bytes")),
+        }
+    }
+}
+
+pub(crate) fn proof_name(claim: &Claim) -> String {
+    let parts = if claim.parts.is_some() { "-of-parts" } else { "" };
+    [if claim.basis == Basis::Declared { "declared-" } else { "" }, claim.algorithm().name(), parts].concat()
+}
+
+/// Judges what `recipe` made of a first read. It reads again where that is the only way to know.
+pub(crate) async fn prove(
+    reader: &Reader,
+    info: &Info,
+    recipe: &Recipe,
+    first: &Digest,
+    must_prove: bool,
+) -> Result<Finding> {
+    let (entry, nature) = (&info.entry, reader.source.nature());
+    if let Some(size) = entry.size.filter(|&size| size != first.size) {
+        return Err(wrong_size(first.size, size));
+    }
+    if let Some(claim) = borne_out(&entry.claims, first) {
+        return Ok(Finding::Proven(proof_name(claim)));
+    }
+    match nature {
+        Nature::Disk => Ok(Finding::Proven("unchanged".into())),
+        Nature::Web | Nature::Stream if entry.claims.is_empty() && !must_prove => Ok(Finding::Unproven),
+        Nature::Stream => Err(entry.claims.iter().find(|claim| first.bears_out(claim) == Some(false)).map_or_else(
+            || Error::failed("a stream cannot be read twice to prove it").hint("pass --expect-sha256"),
+            contradiction,
+        )),
+        Nature::Web | Nature::Bucket => Box::pin(read_again(reader, info, recipe, first)).await,
+    }
+}
+
+pub(crate) fn wrong_size(actual: u64, expected: u64) -> Error {
+    let length = if actual < expected { "shorter" } else { "longer" };
+    Error::failed(format!("it is {length} than the size {DECLARED_MISMATCH}"))
+}
+
+/// What the user declared must all hold. Of the source's own claims one is enough: stores do keep wrong ones.
+fn borne_out<'a>(claims: &'a [Claim], digest: &Digest) -> Option<&'a Claim> {
+    let holds = |claim: &&Claim| digest.bears_out(claim) == Some(true);
+    let declared = claims.iter().filter(|claim| claim.basis == Basis::Declared);
+    match declared.clone().max_by_key(|claim| claim.algorithm()) {
+        Some(strongest) => declared.into_iter().all(|claim| holds(&claim)).then_some(strongest),
+        None => claims.iter().find(holds),
+    }
+}
+
+async fn read_again(reader: &Reader, info: &Info, recipe: &Recipe, first: &Digest) -> Result<Finding> {
+    let entry = &info.entry;
+    // The same cuts as before, so that a damaged part can be told from the rest.
+    let mut recipe = Recipe { part_size: first.parts.get(1).map(|part| part.span.range.start), ..recipe.clone() };
+    for claim in &entry.claims {
+        recipe.add(claim, &*reader.source, entry).await?;
+    }
+    let second = reader.survey(info, &recipe).await?;
+    if !second.agrees_with(first) {
+        return Ok(Finding::Unsteady(second));
+    }
+    if let Some(claim) = borne_out(&entry.claims, &second) {
+        return Ok(Finding::Proven(proof_name(claim)));
+    }
+    let mut denied: Vec<_> = entry
+        .claims
+        .iter()
+        .filter(|claim| claim.basis != Basis::Guessed && second.bears_out(claim) == Some(false))
+        .collect();
+    denied.sort_by_key(|claim| claim.basis != Basis::Declared);
+    for claim in denied {
+        if claim.parts.is_none() || cuts_are_the_stores(reader, info, &second).await? {
+            return Err(contradiction(claim));
+        }
+    }
+    Ok(Finding::Proven("second-read".into()))
+}
+
+/// A checksum of parts shows damage only if we cut the object just as its uploader did.
+async fn cuts_are_the_stores(reader: &Reader, info: &Info, digest: &Digest) -> Result<bool> {
+    let spans: Vec<_> = digest.parts.iter().map(|part| part.span.clone()).collect();
+    let agrees = |span: store::Span| async move {
+        Ok::<_, Error>(reader.source.part_size(&info.entry, span.number).await? == Some(span.size()))
+    };
+    let all_agree = stream::iter(spans).map(agrees).buffer_unordered(16).try_all(|agrees| async move { agrees });
+    Ok(!digest.parts.is_empty() && all_agree.await?)
+}
+
+fn contradiction(claim: &Claim) -> Error {
+    let algorithm = claim.algorithm().name();
+    match claim.basis {
+        Basis::Declared => Error::failed(format!("its bytes do not match the {algorithm} {DECLARED_MISMATCH}")),
+        Basis::Computed => Error::failed(format!("read twice, its bytes do not match the store's own {algorithm}"))
+            .hint("it is damaged at the source, unless that store's ETags are not MD5s: then pass --src-opaque-etags"),
+        _ => Error::failed(format!("read twice, its bytes do not match the {algorithm} that the source states"))
+            .hint("it is damaged at the source"),
+    }
+}

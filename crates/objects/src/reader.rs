@@ -1,0 +1,234 @@
+//! Reads one side of an item: paced, metered, and pinned to one version.
+
+use std::{ops::Range, sync::Arc};
+
+use bytes::Bytes;
+use futures_util::{
+    FutureExt, StreamExt, TryFutureExt, TryStreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
+use job::{
+    Meter,
+    pace::{Pacer, Slot},
+};
+use parking_lot::Mutex;
+use store::{
+    ByteStream, Download, Error, ErrorKind, Info, Part, ReadOptions, Result, Retry, Source, Span, checksum::Hasher,
+};
+use tokio::sync::Semaphore;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::{
+    Tuning,
+    digest::{Digest, Digester, Recipe, SMALL_BYTES, part_size_for},
+    memory::{Pool, Reservation, STREAMING_BYTES},
+};
+
+/// How many large objects are under way at once. Their parts share the pacer's slots.
+const LARGE_OBJECTS: usize = 16;
+pub(crate) const PARTS_IN_FLIGHT: usize = 256;
+
+/// What all the items of a job draw on.
+pub(crate) struct Resources {
+    pub pacer: Arc<Pacer>,
+    pub retry: Retry,
+    /// Reserved before a connection is taken.
+    pub parts: Pool,
+    /// Reserved while a connection is held. With one pool for both, each kind could wait on the other for ever.
+    pub bodies: Pool,
+    /// For reads that only hash, which an item may need while it holds a body.
+    surveys: Pool,
+    pub large: Arc<Semaphore>,
+}
+
+impl Resources {
+    pub fn new(pacer: Arc<Pacer>, retry: Retry, tuning: &Tuning) -> Arc<Self> {
+        let (parts, bodies) = (Pool::new(tuning.memory_bytes / 2), Pool::new(tuning.memory_bytes / 2));
+        Arc::new(Self {
+            pacer,
+            retry,
+            parts,
+            bodies,
+            surveys: Pool::new(tuning.memory_bytes / 4),
+            large: Arc::new(Semaphore::new(LARGE_OBJECTS)),
+        })
+    }
+}
+
+/// A part that is under way. Its memory stays reserved until its result is dropped.
+type Started<T> = BoxFuture<'static, Result<(T, Reservation)>>;
+
+/// What one item holds while it is worked on.
+pub(crate) struct Lease {
+    pub resources: Arc<Resources>,
+    pub meter: Meter,
+    slot: Mutex<Option<Slot>>,
+}
+
+impl Lease {
+    pub fn new(resources: Arc<Resources>, meter: Meter, slot: Option<Slot>) -> Arc<Self> {
+        Arc::new(Self { resources, meter, slot: Mutex::new(slot) })
+    }
+
+    pub fn take_slot(&self) -> Option<Slot> {
+        self.slot.lock().take()
+    }
+
+    /// Runs `work` on each span in a task of its own, each with a slot and `memory_bytes` of the parts' pool.
+    /// The item gives up its own slot first, so that it cannot starve its parts.
+    pub fn spread<T: Send + 'static>(
+        &self,
+        spans: Vec<Span>,
+        memory_bytes: u64,
+        work: impl Fn(Span) -> BoxFuture<'static, Result<T>> + Send + 'static,
+    ) -> BoxStream<'static, Result<Started<T>>> {
+        drop(self.take_slot());
+        let resources = self.resources.clone();
+        let start = move |span: Span| {
+            let (resources, size, work) = (resources.clone(), span.size(), work(span));
+            async move {
+                let memory = resources.parts.reserve(memory_bytes).await?;
+                let slot = resources.pacer.slot().await?;
+                let task = AbortOnDropHandle::new(tokio::spawn(work.inspect_ok(move |_| slot.finish(size))));
+                Ok(async { Ok((task.await??, memory)) }.boxed())
+            }
+        };
+        stream::iter(spans).then(start).boxed()
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Reader {
+    pub source: Arc<dyn Source>,
+    pub lease: Arc<Lease>,
+}
+
+impl Reader {
+    pub async fn stat(&self, key: &str) -> Result<Info> {
+        self.source.stat(key).await?.ok_or_else(|| Error::new(ErrorKind::NotFound, "it vanished after it was listed"))
+    }
+
+    /// Reads the item whole: `version`, or whichever is there if that is empty.
+    pub async fn open(&self, key: &str, version: &str) -> Result<Download> {
+        let options = ReadOptions { range: None, version: Some(version).filter(|version| !version.is_empty()) };
+        let Download { info, body } = self.source.read(key, options).await?;
+        // A small body is cheaper to ask for again than to mend.
+        let body = match info.entry.size.filter(|&size| info.ranged && size > SMALL_BYTES) {
+            Some(size) => self.mended(&info, 0..size, Some(body)),
+            None => body,
+        };
+        Ok(Download { info, body: self.paced(body) })
+    }
+
+    pub fn range(&self, info: &Info, range: Range<u64>) -> ByteStream {
+        self.paced(self.mended(info, range, None))
+    }
+
+    /// After a broken connection, asks for the rest of the same version.
+    fn mended(&self, info: &Info, range: Range<u64>, body: Option<ByteStream>) -> ByteStream {
+        let item = Arc::new((self.source.clone(), info.entry.key.clone(), info.entry.version.clone()));
+        let retry = self.lease.resources.retry;
+        stream::try_unfold(
+            (body, range, retry.backoff(), 0),
+            move |(mut body, mut range, mut backoff, mut run_bytes)| {
+                let item = item.clone();
+                async move {
+                    while !range.is_empty() {
+                        let (source, key, version) = &*item;
+                        let options = ReadOptions { range: Some(range.clone()), version: Some(version) };
+                        let open = match &mut body {
+                            Some(open) => open,
+                            none => none.insert(source.read(key, options).await?.body),
+                        };
+                        let error = match open.try_next().await {
+                            Ok(Some(chunk)) if chunk.len() as u64 <= range.end - range.start => {
+                                range.start += chunk.len() as u64;
+                                run_bytes += chunk.len() as u64;
+                                return Ok(Some((chunk, (body, range, backoff, run_bytes))));
+                            }
+                            Ok(_) => Error::transient("the source sent a body of the wrong length"),
+                            Err(error) => error,
+                        };
+                        // A long read may break many times, as long as it keeps getting somewhere.
+                        if std::mem::take(&mut run_bytes) > SMALL_BYTES {
+                            backoff = retry.backoff();
+                        }
+                        body = None;
+                        backoff.wait(error).await?;
+                    }
+                    Ok(None)
+                }
+            },
+        )
+        .boxed()
+    }
+
+    fn paced(&self, body: ByteStream) -> ByteStream {
+        stream::try_unfold((body, Bytes::new(), self.lease.clone()), |(mut body, mut held, lease)| async move {
+            while held.is_empty() {
+                let Some(chunk) = body.try_next().await? else { return Ok(None) };
+                held = chunk;
+            }
+            // Under a low limit, small pieces keep every connection from falling idle.
+            let pacer = &lease.resources.pacer;
+            let most = pacer.bytes_per_second().map_or(usize::MAX, |rate| (rate as usize / 32).max(1024));
+            let piece = if held.len() > most { held.split_to(most) } else { std::mem::take(&mut held) };
+            if most != usize::MAX {
+                pacer.spend_bytes(piece.len() as u64).await;
+            }
+            lease.meter.moved(piece.len() as u64);
+            Ok(Some((piece, (body, held, lease))))
+        })
+        .boxed()
+    }
+
+    /// Reads the version that `info` describes, only to compute its checksums.
+    pub async fn survey(&self, info: &Info, recipe: &Recipe) -> Result<Digest> {
+        match info.entry.size.filter(|&size| size > SMALL_BYTES && info.ranged && recipe.sequential().is_empty()) {
+            Some(size) => match Box::pin(self.survey_parts(info, size, recipe)).await {
+                Err(error) if error.is(ErrorKind::Unsupported) => self.survey_in_order(info, recipe).await,
+                digest => digest,
+            },
+            None => self.survey_in_order(info, recipe).await,
+        }
+    }
+
+    async fn survey_in_order(&self, info: &Info, recipe: &Recipe) -> Result<Digest> {
+        let read = || async {
+            let mut body = self.open(&info.entry.key, &info.entry.version).await?.body;
+            let _memory = self
+                .lease
+                .resources
+                .surveys
+                .reserve(info.entry.size.unwrap_or(u64::MAX).min(STREAMING_BYTES / 2))
+                .await?;
+            let mut digester = Digester::new(recipe, info.entry.size);
+            while let Some(chunk) = body.try_next().await? {
+                digester.update(&chunk).await;
+            }
+            Ok(digester.finish().await)
+        };
+        self.lease.resources.retry.run(read).await
+    }
+
+    async fn survey_parts(&self, info: &Info, size: u64, recipe: &Recipe) -> Result<Digest> {
+        let spans = Span::all(size, recipe.part_size.unwrap_or(part_size_for(size))).collect();
+        let (reader, info, algorithms) = (self.clone(), info.clone(), recipe.of_each_part());
+        let read = move |span: Span| {
+            let (mut body, algorithms) = (reader.range(&info, span.range.clone()), algorithms.clone());
+            async move {
+                let mut hasher = Hasher::new(algorithms, span.size());
+                while let Some(chunk) = body.try_next().await? {
+                    hasher.update(&chunk).await;
+                }
+                Ok(Part { span, etag: String::new(), checksums: hasher.finish().await })
+            }
+            .boxed()
+        };
+        let parts = self.lease.spread(spans, STREAMING_BYTES, read).try_buffer_unordered(PARTS_IN_FLIGHT);
+        let mut parts: Vec<_> = parts.map_ok(|(part, _memory)| part).try_collect().await?;
+        parts.sort_by_key(|part| part.span.number);
+        Ok(Digest::of_parts(parts))
+    }
+}

@@ -1,0 +1,202 @@
+//! What an object's receipt says.
+
+use job::Receipt;
+use serde::{Deserialize, Serialize};
+use store::{
+    Entry, Obstacle,
+    checksum::{Algorithm, Basis, Checksum, Checksums},
+};
+
+/// The details of a receipt.
+pub const COLUMNS: &[&str] = &[
+    "source_key",
+    "source_version",
+    "source_volume",
+    "source_proof",
+    "target_version",
+    "target_proof",
+    "written_by_job",
+    "crc32c",
+    "md5",
+    "sha256",
+];
+const KEPT_CHECKSUMS: [Algorithm; 3] = [Algorithm::Crc32c, Algorithm::Md5, Algorithm::Sha256];
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Copied,
+    Present,
+    Unverified,
+    WouldCopy,
+    Skipped,
+    Conflict,
+    Same,
+    Missing,
+    Extra,
+    Different,
+    #[default]
+    Failed,
+}
+
+impl Outcome {
+    pub const ALL: [Self; 11] = [
+        Self::Copied,
+        Self::Present,
+        Self::Unverified,
+        Self::WouldCopy,
+        Self::Same,
+        Self::Skipped,
+        Self::Missing,
+        Self::Extra,
+        Self::Different,
+        Self::Conflict,
+        Self::Failed,
+    ];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Copied => "copied",
+            Self::Present => "present",
+            Self::Unverified => "unverified",
+            Self::WouldCopy => "would-copy",
+            Self::Skipped => "skipped",
+            Self::Conflict => "conflict",
+            Self::Same => "same",
+            Self::Missing => "missing",
+            Self::Extra => "extra",
+            Self::Different => "different",
+            Self::Failed => job::FAILED,
+        }
+    }
+
+    pub fn from_name(name: &str) -> Option<Self> {
+        Self::ALL.into_iter().find(|outcome| outcome.name() == name)
+    }
+
+    /// Whether it makes the exit status 1.
+    pub fn is_problem(self) -> bool {
+        matches!(self, Self::Conflict | Self::Missing | Self::Extra | Self::Different | Self::Failed)
+    }
+
+    /// rclone's mark for a line of a comparison.
+    pub fn mark(self) -> Option<char> {
+        match self {
+            Self::Missing => Some('+'),
+            Self::Extra => Some('-'),
+            Self::Different => Some('*'),
+            Self::Failed => Some('!'),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub outcome: Outcome,
+    pub reason: String,
+    pub size: u64,
+    pub source_version: String,
+    pub source_volume: Option<u64>,
+    pub source_proof: String,
+    pub target_version: String,
+    pub target_proof: String,
+    /// Whether this job wrote `target_version`, from the source on `source_volume`. Only then may it replace it.
+    pub written: bool,
+    /// Of the bytes that `target_version` holds.
+    pub checksums: Checksums,
+}
+
+impl Record {
+    pub fn plain(outcome: Outcome, reason: impl ToString, entry: &Entry) -> Self {
+        Self { outcome, reason: reason.to_string(), size: entry.size.unwrap_or_default(), ..Self::default() }
+    }
+
+    pub fn blocked(obstacle: &Obstacle, entry: &Entry) -> Self {
+        match obstacle {
+            Obstacle::NotData(what) => Self::plain(Outcome::Skipped, what, entry),
+            Obstacle::Unreadable(why) => Self::plain(Outcome::Failed, why, entry),
+        }
+    }
+
+    /// An item that left the target alone must not forget that an earlier pass wrote it.
+    pub fn inheriting(self, prior: Option<&Self>) -> Self {
+        match prior.filter(|_| self.target_version.is_empty()).cloned() {
+            Some(Self { source_volume, target_version, written, checksums, .. }) => {
+                Self { source_volume, target_version, written, checksums, ..self }
+            }
+            None => self,
+        }
+    }
+
+    /// Whether the proof in this earlier record still holds for what the listings show now.
+    pub fn still_holds(&self, source: &Entry, target: &Entry) -> bool {
+        let mut declared = source.claims.iter().filter(|claim| claim.basis == Basis::Declared).peekable();
+        let same_source = if declared.peek().is_some() {
+            declared.all(|claim| claim.holds(&self.checksums, &[]) == Some(true))
+        } else {
+            !source.version.is_empty() && source.version == self.source_version && source.volume == self.source_volume
+        };
+        matches!(self.outcome, Outcome::Copied | Outcome::Present | Outcome::Unverified)
+            && same_source
+            && !target.version.is_empty()
+            && target.version == self.target_version
+            && target.size == Some(self.size)
+            && source.size.is_none_or(|size| size == self.size)
+    }
+
+    /// The same proof, for a later pass.
+    pub fn carried_forward(self) -> Self {
+        Self { outcome: if self.outcome == Outcome::Copied { Outcome::Present } else { self.outcome }, ..self }
+    }
+
+    pub fn into_receipt(self, key: String, source: &str, source_key: String) -> Receipt {
+        let [crc32c, md5, sha256] =
+            KEPT_CHECKSUMS.map(|a| self.checksums.get(a).map(|sum| sum.hex()).unwrap_or_default());
+        Receipt {
+            key,
+            source: source.into(),
+            outcome: self.outcome.name().into(),
+            reason: self.reason,
+            count: 1,
+            size: self.size,
+            details: vec![
+                source_key,
+                self.source_version,
+                self.source_volume
+                    .filter(|&volume| volume != 0)
+                    .map(|volume| format!("{volume:016x}"))
+                    .unwrap_or_default(),
+                self.source_proof,
+                self.target_version,
+                self.target_proof,
+                if self.written { "true".into() } else { String::new() },
+                crc32c,
+                md5,
+                sha256,
+            ],
+            ..Receipt::default()
+        }
+    }
+
+    /// `has_volumes` says whether an empty volume means "unknown", as on a disk, or "there is only one".
+    pub fn from_receipt(receipt: Receipt, has_volumes: bool) -> Option<Self> {
+        let [_, source_version, volume, source_proof, target_version, target_proof, written, checksums @ ..] =
+            <[String; COLUMNS.len()]>::try_from(receipt.details).ok()?;
+        Some(Self {
+            outcome: Outcome::from_name(&receipt.outcome)?,
+            reason: receipt.reason,
+            size: receipt.size,
+            source_version,
+            source_volume: u64::from_str_radix(&volume, 16).ok().or((!has_volumes).then_some(0)),
+            source_proof,
+            target_version,
+            target_proof,
+            written: !written.is_empty(),
+            checksums: KEPT_CHECKSUMS
+                .into_iter()
+                .zip(checksums)
+                .filter_map(|(a, hex)| Checksum::from_hex(a, &hex))
+                .collect(),
+        })
+    }
+}

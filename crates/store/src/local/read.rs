@@ -1,0 +1,159 @@
+use std::{
+    fs::File,
+    ops::Range,
+    sync::Arc,
+    time::{Duration, SystemTime, UNIX_EPOCH},
+};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+use rustix::fs::{FileType, Mode, OFlags, Stat};
+
+use super::{
+    Local, Shared,
+    folders::{Folder, split},
+    list,
+};
+use crate::{content::changed, *};
+
+const CHUNK_BYTES: u64 = 256 << 10;
+/// The version of every folder: it has no content to change.
+pub(super) const FOLDER_VERSION: &str = "folder";
+
+/// The change time catches a writer that puts the modification time back.
+pub(super) fn version_of(stat: &Stat) -> String {
+    let Stat { st_ino, st_size, st_mtime, st_mtime_nsec, st_ctime, st_ctime_nsec, .. } = stat;
+    format!("{st_ino:x}-{st_size:x}-{st_mtime:x}.{st_mtime_nsec:x}-{st_ctime:x}.{st_ctime_nsec:x}")
+}
+
+fn same_version(a: &Stat, b: &Stat) -> bool {
+    let facts = |s: &Stat| (s.st_size, s.st_mtime, s.st_mtime_nsec, s.st_ctime, s.st_ctime_nsec);
+    facts(a) == facts(b)
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the types of these fields differ between platforms")]
+pub(super) fn entry_of(key: String, stat: &Stat, folder: &Folder) -> Entry {
+    let not_data = |what: &str| (0, String::new(), Some(Obstacle::NotData(what.into())));
+    let (size, version, obstacle) = match FileType::from_raw_mode(stat.st_mode) {
+        FileType::RegularFile => (stat.st_size as u64, version_of(stat), None),
+        FileType::Directory if key.ends_with('/') => (0, FOLDER_VERSION.into(), None),
+        FileType::Directory => not_data("a folder"),
+        FileType::Symlink => not_data("a symbolic link (--follow-links follows them)"),
+        FileType::Socket => not_data("a socket"),
+        FileType::Fifo => not_data("a named pipe"),
+        _ => not_data("a device"),
+    };
+    let modified = Some(Time { seconds: stat.st_mtime as i64, nanos: stat.st_mtime_nsec as u32 });
+    Entry { key, size: Some(size), modified, version, volume: folder.volume, claims: Vec::new(), obstacle }
+}
+
+#[allow(clippy::unnecessary_cast, reason = "the types of these fields differ between platforms")]
+fn info_of(key: String, stat: &Stat, folder: &Folder) -> Info {
+    let entry = entry_of(key, stat, folder);
+    let mode = Some(Mode::from_raw_mode(stat.st_mode).bits() as u32 & 0o777);
+    let attributes = Attributes { modified: entry.modified, mode, ..Attributes::default() };
+    Info { entry, attributes, has_tags: Some(false), ranged: true, archived: false }
+}
+
+/// How long until a further write would get a later time stamp. Before then a change could go unseen.
+#[allow(clippy::unnecessary_cast, reason = "the types of these fields differ between platforms")]
+fn time_to_settle(stat: &Stat) -> Option<Duration> {
+    let tick = if stat.st_ctime_nsec == 0 { Duration::from_secs(2) } else { Duration::from_millis(10) };
+    let changed = UNIX_EPOCH + Duration::new(stat.st_ctime.try_into().ok()?, stat.st_ctime_nsec as u32);
+    tick.checked_sub(SystemTime::now().duration_since(changed).ok()?)
+}
+
+#[async_trait]
+impl Source for Local {
+    fn nature(&self) -> Nature {
+        Nature::Disk
+    }
+
+    fn address(&self) -> Address {
+        Address { service: String::new(), root: format!("{}/", self.path().to_string_lossy().trim_end_matches('/')) }
+    }
+
+    fn list(&self, from: Position) -> PageStream {
+        list::list(self.clone(), from)
+    }
+
+    async fn stat(&self, key: &str) -> Result<Option<Info>> {
+        let key = key.to_owned();
+        match self.run(0, move |shared| shared.stat(key)).await {
+            Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
+            info => info.map(Some),
+        }
+    }
+
+    async fn read(&self, key: &str, options: ReadOptions<'_>) -> Result<Download> {
+        let key = key.to_owned();
+        let (file, stat, info) = self.run(0, move |shared| shared.open(key)).await?;
+        let size = info.entry.size.unwrap_or_default();
+        let range = options.range.unwrap_or(0..size);
+        if options.version.is_some_and(|version| version != info.entry.version) || range.end > size {
+            return Err(changed());
+        }
+        if info.entry.key.ends_with('/') {
+            return Ok(Download { info, body: stream::empty().boxed() });
+        }
+        if let Some(delay) = time_to_settle(&stat) {
+            tokio::time::sleep(delay).await;
+        }
+        let reading = (self.clone(), Arc::new((file, stat)), Some(range));
+        let body = stream::try_unfold(reading, |(store, open, range)| async move {
+            let Some(range) = range else { return Ok(None) };
+            let chunk = range.start..range.end.min(range.start + CHUNK_BYTES);
+            let rest = Some(chunk.end..range.end).filter(|rest| !rest.is_empty());
+            let (handle, is_last) = (open.clone(), rest.is_none());
+            let bytes =
+                store.run(chunk.end - chunk.start, move |_| read_chunk(&handle.0, &handle.1, chunk, is_last)).await?;
+            Ok(Some((bytes, (store, open, rest))))
+        });
+        Ok(Download { info, body: body.boxed() })
+    }
+}
+
+/// The last chunk is withheld unless the file is unchanged, so that no one downstream can commit a mixture.
+fn read_chunk(file: &File, opened: &Stat, range: Range<u64>, is_last: bool) -> Result<Bytes> {
+    let length = (range.end - range.start) as usize;
+    // One byte more than the file should have shows one, as in /proc, whose size says nothing of its content.
+    let at_end = range.end == opened.st_size as u64;
+    let mut buffer = Vec::with_capacity(length + usize::from(at_end));
+    loop {
+        let offset = range.start + buffer.len() as u64;
+        let got =
+            rustix::io::retry_on_intr(|| rustix::io::pread(file, rustix::buffer::spare_capacity(&mut buffer), offset))?;
+        if got == 0 || buffer.len() >= length {
+            break;
+        }
+    }
+    if buffer.len() != length || is_last && !same_version(opened, &rustix::fs::fstat(file)?) {
+        return Err(changed());
+    }
+    Ok(buffer.into())
+}
+
+impl Shared {
+    fn stat(&self, key: String) -> Result<Info> {
+        let (path, name) = split(&key).map_err(|error| error.with_kind(ErrorKind::NotFound))?;
+        let folder = self.folders.get(path, false)?;
+        let stat = self.folders.stat(&folder, if name.is_empty() { "." } else { name })?;
+        folder.check_spelling(name, &stat)?;
+        Ok(info_of(key, &stat, &folder))
+    }
+
+    fn open(&self, key: String) -> Result<(File, Stat, Info)> {
+        let (path, name) = split(&key)?;
+        let folder = self.folders.get(path, false)?;
+        // Without NONBLOCK, a pipe that took the file's place would hang us.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | self.folders.open_flags();
+        let file = rustix::fs::openat(&folder.file, if name.is_empty() { "." } else { name }, flags, Mode::empty())?;
+        let stat = rustix::fs::fstat(&file)?;
+        let info = info_of(key, &stat, &folder);
+        match &info.entry.obstacle {
+            Some(Obstacle::NotData(what) | Obstacle::Unreadable(what)) => Err(Error::failed(format!("it is {what}"))),
+            None => Ok((file.into(), stat, info)),
+        }
+    }
+}

@@ -1,0 +1,224 @@
+//! Metadata, checksums, conditions and encryption, as S3 spells them in headers.
+
+use base64::{Engine, engine::general_purpose::STANDARD};
+use http::{HeaderMap, HeaderName};
+use percent_encoding::utf8_percent_encode;
+
+use super::{
+    Config, CustomerKey, Encryption, S3,
+    client::{Call, QUERY_ESCAPES},
+};
+use crate::{
+    Attributes, Condition, Entry, Error, Info, Result, Time,
+    checksum::{Algorithm, Basis, Checksum, Claim},
+    content,
+    transport::header_text,
+};
+
+const METADATA_PREFIX: &str = "x-amz-meta-";
+const MAX_METADATA_BYTES: usize = 2048;
+/// Where rclone keeps a file's modification time, as decimal seconds.
+const MTIME: &str = "mtime";
+const REDIRECT: &str = "x-amz-website-redirect-location";
+
+pub(super) fn checksum_header(algorithm: Algorithm) -> &'static str {
+    match algorithm {
+        Algorithm::Crc32c => "x-amz-checksum-crc32c",
+        Algorithm::Crc64Nvme => "x-amz-checksum-crc64nvme",
+        Algorithm::Crc32 => "x-amz-checksum-crc32",
+        Algorithm::Md5 => "content-md5",
+        Algorithm::Sha1 => "x-amz-checksum-sha1",
+        Algorithm::Sha256 => "x-amz-checksum-sha256",
+    }
+}
+
+pub(super) fn unquote(etag: &str) -> &str {
+    etag.trim_start_matches("W/").trim_matches('"')
+}
+
+pub(super) fn etag(headers: &HeaderMap) -> &str {
+    unquote(header_text(headers, "etag").unwrap_or_default())
+}
+
+pub(super) fn quoted(etag: &str) -> String {
+    format!("\"{etag}\"")
+}
+
+impl S3 {
+    /// What an ETag says of the content. Without the reply's `headers` it is not known how the object is encrypted.
+    pub(super) fn etag_claim(&self, etag: &str, headers: Option<&HeaderMap>) -> Option<Claim> {
+        let basis = match headers {
+            _ if self.client.config.opaque_etags => return None,
+            None => Basis::Guessed,
+            Some(headers) if headers.contains_key("x-amz-server-side-encryption-customer-algorithm") => return None,
+            Some(headers) => match header_text(headers, "x-amz-server-side-encryption") {
+                None => Basis::Computed,
+                Some("AES256") if self.client.endpoint.is_aws() => Basis::Computed,
+                Some("AES256") => Basis::Guessed,
+                Some(_) => return None,
+            },
+        };
+        Claim::parse(Algorithm::Md5, etag, basis)
+    }
+
+    /// Other stores keep and repeat a checksum that they never looked at.
+    pub(super) fn checksum_basis(&self) -> Basis {
+        if self.client.endpoint.is_aws() { Basis::Computed } else { Basis::Recorded }
+    }
+
+    pub(super) fn info(&self, key: &str, size: Option<u64>, headers: &HeaderMap) -> Info {
+        let version = etag(headers);
+        let composite = header_text(headers, "x-amz-checksum-type") == Some("COMPOSITE");
+        let parts = version.rsplit_once('-').and_then(|(_, parts)| parts.parse().ok()).filter(|_| composite);
+        let stored =
+            Algorithm::ALL.into_iter().filter(|&algorithm| algorithm != Algorithm::Md5).filter_map(|algorithm| {
+                let claim =
+                    Claim::parse(algorithm, header_text(headers, checksum_header(algorithm))?, self.checksum_basis())?;
+                Some(Claim { parts: claim.parts.or(parts), ..claim })
+            });
+        let claims = stored.chain(self.etag_claim(version, Some(headers))).collect();
+        let modified = content::last_modified(headers);
+        let frozen = matches!(header_text(headers, "x-amz-storage-class"), Some("GLACIER" | "DEEP_ARCHIVE"));
+        let restored = header_text(headers, "x-amz-restore").is_some_and(|state| state.contains("\"false\""));
+        Info {
+            entry: Entry {
+                key: key.into(),
+                size,
+                modified,
+                version: version.into(),
+                volume: Some(0),
+                claims,
+                obstacle: None,
+            },
+            attributes: read_attributes(headers, modified),
+            has_tags: header_text(headers, "x-amz-tagging-count").map(|count| count != "0"),
+            ranged: !version.is_empty(),
+            archived: frozen && !restored || headers.contains_key("x-amz-archive-status"),
+        }
+    }
+}
+
+fn read_attributes(headers: &HeaderMap, last_modified: Option<Time>) -> Attributes {
+    let mut content = content::content_headers(headers);
+    // Some stores keep this framing of the upload as if it described the object.
+    content.retain_mut(|(name, value)| {
+        if name == "content-encoding" && value.windows(11).any(|window| window == b"aws-chunked") {
+            let codings = value.split(|&b| b == b',').map(<[u8]>::trim_ascii).filter(|&c| c != b"aws-chunked");
+            *value = codings.collect::<Vec<_>>().join(&b',');
+        }
+        !value.is_empty()
+    });
+    content.extend(headers.get(REDIRECT).map(|value| (REDIRECT.into(), value.as_bytes().into())));
+    let metadata = headers.iter().filter_map(|(name, value)| {
+        Some((name.as_str().strip_prefix(METADATA_PREFIX)?.to_owned(), value.as_bytes().to_vec()))
+    });
+    let modified = header_text(headers, "x-amz-meta-mtime").and_then(parse_mtime).or(last_modified);
+    Attributes { headers: content, metadata: metadata.collect(), modified, ..Attributes::default() }
+}
+
+fn parse_mtime(text: &str) -> Option<Time> {
+    let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
+    let nanos: i128 = format!("{whole}{fraction:0<9.9}").parse().ok()?;
+    let seconds = nanos.div_euclid(1_000_000_000).try_into().ok()?;
+    Some(Time { seconds, nanos: nanos.rem_euclid(1_000_000_000) as u32 }).filter(|_| !whole.is_empty())
+}
+
+fn format_mtime(time: Time) -> String {
+    let nanos = i128::from(time.seconds) * 1_000_000_000 + i128::from(time.nanos);
+    let text = format!(
+        "{}{}.{:09}",
+        if nanos < 0 { "-" } else { "" },
+        nanos.abs() / 1_000_000_000,
+        nanos.abs() % 1_000_000_000
+    );
+    text.trim_end_matches('0').trim_end_matches('.').into()
+}
+
+impl Call<'_> {
+    pub(super) fn attributes(mut self, attributes: &Attributes) -> Result<Self> {
+        let name =
+            |name: &str| HeaderName::try_from(name).map_err(|_| Error::failed(format!("{name:?} cannot be a header")));
+        for (header, value) in &attributes.headers {
+            self.set(name(header)?, value)?;
+        }
+        for (field, value) in &attributes.metadata {
+            // These must be signed, so they must be ASCII. S3 decodes RFC 2047.
+            let encoded = (!value.is_ascii()).then(|| format!("=?UTF-8?B?{}?=", STANDARD.encode(value)));
+            self.set(
+                name(&[METADATA_PREFIX, field].concat())?,
+                encoded.as_ref().map_or(value, |text| text.as_bytes()),
+            )?;
+        }
+        if let Some(time) = attributes.modified.filter(|_| attributes.metadata.iter().all(|(field, _)| field != MTIME))
+        {
+            let time = format_mtime(time);
+            let used: usize =
+                attributes.metadata.iter().map(|(f, value)| METADATA_PREFIX.len() + f.len() + value.len()).sum();
+            if used + METADATA_PREFIX.len() + MTIME.len() + time.len() <= MAX_METADATA_BYTES {
+                self = self.header("x-amz-meta-mtime", time)?;
+            }
+        }
+        if attributes.tags.is_empty() {
+            return Ok(self);
+        }
+        let escape = |text| utf8_percent_encode(text, QUERY_ESCAPES);
+        let tags: Vec<_> =
+            attributes.tags.iter().map(|(key, value)| format!("{}={}", escape(key), escape(value))).collect();
+        self.header("x-amz-tagging", tags.join("&"))
+    }
+
+    pub(super) fn condition(self, condition: &Condition) -> Result<Self> {
+        match condition {
+            Condition::Absent => self.header("if-none-match", "*"),
+            Condition::Version(version) => self.header("if-match", quoted(version)),
+            Condition::Any => Ok(self),
+        }
+    }
+
+    /// For requests that create an object.
+    pub(super) fn encryption(self, config: &Config) -> Result<Self> {
+        const HEADER: &str = "x-amz-server-side-encryption";
+        match &config.encryption {
+            Encryption::StoreKey => self.header(HEADER, "AES256"),
+            Encryption::Kms(None) => self.header(HEADER, "aws:kms"),
+            Encryption::Kms(Some(id)) => {
+                self.header(HEADER, "aws:kms")?.header("x-amz-server-side-encryption-aws-kms-key-id", id)
+            }
+            Encryption::BucketDefault | Encryption::Customer(_) => self.customer_key(config),
+        }
+    }
+
+    /// For every request that touches an object's bytes.
+    pub(super) fn customer_key(self, config: &Config) -> Result<Self> {
+        match &config.encryption {
+            Encryption::Customer(key) => self.key_headers("x-amz-", key),
+            _ => Ok(self),
+        }
+    }
+
+    pub(super) fn key_headers(mut self, prefix: &str, CustomerKey(key): &CustomerKey) -> Result<Self> {
+        let digest = Checksum::of(Algorithm::Md5, key).base64();
+        for (field, value) in [("algorithm", "AES256".into()), ("key", STANDARD.encode(key)), ("key-md5", digest)] {
+            let name = HeaderName::try_from(format!("{prefix}server-side-encryption-customer-{field}"));
+            self.set(name.map_err(|error| Error::failed(error.to_string()))?, value.as_bytes())?;
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn times_are_spelled_as_rclone_spells_them() {
+        for (text, seconds, nanos) in
+            [("1700000007.326", 1_700_000_007, 326_000_000), ("100", 100, 0), ("0", 0, 0), ("-0.25", -1, 750_000_000)]
+        {
+            assert_eq!(parse_mtime(text), Some(Time { seconds, nanos }));
+            assert_eq!(format_mtime(Time { seconds, nanos }), text);
+        }
+        assert_eq!(parse_mtime("2027-01-02T00:00:00Z"), None);
+        assert_eq!(parse_mtime(""), None);
+    }
+}

@@ -1,0 +1,42 @@
+//! Amazon S3 and the stores that speak its protocol.
+
+mod chunked;
+mod client;
+mod config;
+mod credentials;
+mod faults;
+mod headers;
+mod names;
+mod probe;
+mod read;
+mod write;
+mod xml;
+
+use std::sync::Arc;
+
+use client::Client;
+pub use config::{Addressing, Config, CustomerKey, Encryption};
+pub use faults::archived;
+use probe::Findings;
+
+use crate::{Context, Result};
+
+/// A prefix of a bucket.
+#[derive(Clone)]
+pub struct S3 {
+    client: Arc<Client>,
+    prefix: String,
+    findings: Arc<Findings>,
+}
+
+impl S3 {
+    /// Reads the configuration, but makes no request. `prefix` is empty or ends in `/`.
+    pub async fn open(bucket: &str, prefix: &str, config: &Config, context: &Context) -> Result<Self> {
+        let client = Arc::new(Client::new(bucket, config, context).await?);
+        Ok(Self { client, prefix: prefix.into(), findings: Arc::default() })
+    }
+
+    fn full_key(&self, key: &str) -> String {
+        [&self.prefix, key].concat()
+    }
+}

@@ -1,0 +1,146 @@
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+use http::Method;
+use percent_encoding::percent_decode_str;
+
+use super::{
+    S3,
+    client::Call,
+    headers::{etag, quoted, unquote},
+    xml::{self, malformed},
+};
+use crate::{checksum::Basis, content, transport::header_text, *};
+
+#[async_trait]
+impl Source for S3 {
+    fn nature(&self) -> Nature {
+        Nature::Bucket
+    }
+
+    fn address(&self) -> Address {
+        let endpoint = &self.client.endpoint;
+        Address { service: endpoint.service(), root: format!("s3://{}/{}", endpoint.bucket, self.prefix) }
+    }
+
+    fn list(&self, from: Position) -> PageStream {
+        stream::try_unfold((self.clone(), Some(from)), |(s3, from)| async move {
+            let Some(from) = from else { return Ok(None) };
+            let page = s3.list_page("", &from).await?;
+            let next = page.next.clone();
+            Ok(Some((page, (s3, next))))
+        })
+        .boxed()
+    }
+
+    async fn stat(&self, key: &str) -> Result<Option<Info>> {
+        let call = self.read_call(Method::HEAD, key)?.header("x-amz-checksum-mode", "ENABLED")?;
+        match self.client.fetch(&call, |headers, _| Ok(self.info(key, content::content_length(headers), headers))).await
+        {
+            Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
+            // SeaweedFS answers for a folder that merely has objects in it, with an ETag of no parts.
+            Ok(info) if key.ends_with('/') && info.entry.version.ends_with("-0") => Ok(None),
+            info => info.map(Some),
+        }
+    }
+
+    async fn read(&self, key: &str, options: ReadOptions<'_>) -> Result<Download> {
+        let mut call = self.read_call(Method::GET, key)?;
+        call = match &options.range {
+            Some(range) => call.header("range", content::range_header(range))?,
+            None => call.header("x-amz-checksum-mode", "ENABLED")?,
+        };
+        if let Some(version) = options.version {
+            call = call.header("if-match", quoted(version))?;
+        }
+        let pinned = |error: Error| if error.is(ErrorKind::Changed) { content::changed() } else { error };
+        let reply = self.client.open(&call).await.map_err(pinned)?;
+        if options.version.is_some_and(|version| version != etag(&reply.headers)) {
+            return Err(content::changed());
+        }
+        let mut info = self.info(key, content::whole_size(&reply, options.range.as_ref())?, &reply.headers);
+        // Unlike HEAD, GET has always counted the tags.
+        info.has_tags.get_or_insert(false);
+        if options.range.is_some() {
+            info.entry.claims.retain(|claim| claim.basis != Basis::Recorded);
+        }
+        Ok(Download { info, body: reply.body })
+    }
+
+    async fn part_size(&self, entry: &Entry, number: u32) -> Result<Option<u64>> {
+        let call = self.read_call(Method::HEAD, &entry.key)?.query("partNumber", &number.to_string());
+        let size = self.client.fetch(&call, |headers, _| {
+            let several = header_text(headers, "x-amz-mp-parts-count").is_some_and(|count| count != "1");
+            // A store that does not know gives the size of the whole.
+            Ok(content::content_length(headers).filter(|&size| several && Some(size) < entry.size))
+        });
+        match size.await {
+            Err(error) if matches!(error.kind(), ErrorKind::Unsupported | ErrorKind::Failed | ErrorKind::Changed) => {
+                Ok(None)
+            }
+            size => size,
+        }
+    }
+
+    async fn tags(&self, key: &str) -> Result<Vec<(String, String)>> {
+        let call = Call::new(Method::GET, &self.full_key(key)).query("tagging", "");
+        let tags = self.client.fetch(&call, |_, body| xml::records(body, "Tagging", "Tag", ["Key", "Value"])).await?;
+        Ok(tags.into_iter().map(|[key, value]| (key, value)).collect())
+    }
+}
+
+impl S3 {
+    fn read_call(&self, method: Method, key: &str) -> Result<Call<'static>> {
+        Call::new(method, &self.full_key(key)).customer_key(&self.client.config)
+    }
+
+    /// One page of the keys that start with `stem`.
+    pub(super) async fn list_page(&self, stem: &str, from: &Position) -> Result<Page> {
+        let call = Call::new(Method::GET, "").query("list-type", "2").query("encoding-type", "url");
+        let call = call.query("prefix", &self.full_key(stem));
+        let call = match from {
+            Position::Start => call,
+            Position::After(key) => call.query("start-after", &self.full_key(key)),
+            Position::Token(token) => call.query("continuation-token", token),
+        };
+        let page = self.client.fetch(&call, |_, body| self.parse_page(body)).await?;
+        if page.next.as_ref() == Some(from) {
+            return Err(Error::failed("the store's listing goes round in a circle"));
+        }
+        Ok(page)
+    }
+
+    fn parse_page(&self, body: &[u8]) -> Result<Page> {
+        let (mut entries, mut entry) = (Vec::new(), Entry::default());
+        let (mut truncated, mut token, mut encoded) = (None, None, false);
+        xml::walk(body, "ListBucketResult", |name, text| {
+            match name {
+                "Key" => entry.key = text.into(),
+                "Size" => entry.size = Some(text.parse().map_err(malformed)?),
+                "ETag" => entry.version = unquote(text).into(),
+                "LastModified" => entry.modified = Some(text.parse::<jiff::Timestamp>().map_err(malformed)?.into()),
+                "Contents" => entries.push(std::mem::take(&mut entry)),
+                "IsTruncated" => truncated = Some(text.parse::<bool>().map_err(malformed)?),
+                "NextContinuationToken" if !text.is_empty() => token = Some(Position::Token(text.into())),
+                "EncodingType" => encoded = text == "url",
+                _ => {}
+            }
+            Ok(())
+        })?;
+        for entry in &mut entries {
+            if encoded && entry.key.contains(['%', '+']) {
+                entry.key = percent_decode_str(&entry.key.replace('+', " ")).decode_utf8().map_err(malformed)?.into();
+            }
+            if !entry.key.starts_with(&self.prefix) || entry.size.is_none() {
+                return Err(malformed("it lists an object outside the prefix, or one with no size"));
+            }
+            entry.key.drain(..self.prefix.len());
+            entry.volume = Some(0);
+            entry.claims.extend(self.etag_claim(&entry.version, None));
+        }
+        match (truncated, token) {
+            (Some(false), _) => Ok(Page { entries, next: None }),
+            (_, Some(token)) => Ok(Page { entries, next: Some(token) }),
+            _ => Err(malformed("a listing neither ends nor says how to go on")),
+        }
+    }
+}

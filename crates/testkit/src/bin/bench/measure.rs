@@ -1,0 +1,97 @@
+use std::{
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::Instant,
+};
+
+use cartage_testkit::isolated;
+use tempfile::TempDir;
+use wait4::Wait4;
+
+/// A child's peak memory starts at its parent's, so a fresh, small process of ours launches each one.
+pub const WRAPPER: &str = "--measure";
+
+#[derive(Clone, Copy, Debug)]
+pub struct Cost {
+    pub cpu_seconds: f64,
+    pub wall_seconds: f64,
+    pub peak_mib: f64,
+}
+
+pub fn wrap(command: &[String]) {
+    let start = Instant::now();
+    #[allow(clippy::zombie_processes, reason = "wait4 reaps it")]
+    let used = Command::new(&command[0]).args(&command[1..]).stdout(Stdio::null()).spawn().unwrap().wait4().unwrap();
+    assert!(used.status.success(), "{command:?} ended with {}", used.status);
+    let cpu = used.rusage.utime + used.rusage.stime;
+    println!("{} {} {}", cpu.as_secs_f64(), start.elapsed().as_secs_f64(), used.rusage.maxrss as f64 / 1_048_576.0);
+}
+
+pub struct Bench {
+    cartage: PathBuf,
+    scratch: TempDir,
+    words: Vec<String>,
+    runs: usize,
+}
+
+/// A tool's name, and a function that prepares a run and returns its command line.
+pub type Entrant<'a> = (&'a str, &'a dyn Fn() -> String);
+
+impl Bench {
+    pub fn new(cartage: PathBuf, scratch: TempDir, words: Vec<String>) -> Self {
+        let runs = std::env::var("BENCH_RUNS").map_or(3, |runs| runs.parse().unwrap());
+        Self { cartage, scratch, words, runs }
+    }
+
+    pub fn folder(&self) -> &Path {
+        self.scratch.path()
+    }
+
+    pub fn wants(&self, row: &str) -> bool {
+        self.words.is_empty() || self.words.iter().any(|word| row.contains(word.as_str()))
+    }
+
+    /// Runs a command line, whose words hold no spaces, in the scratch folder.
+    pub fn measure(&self, line: &str) -> Cost {
+        let mut command = isolated(std::env::current_exe().unwrap(), self.folder());
+        let words = line
+            .split_whitespace()
+            .map(|word| if word == "cartage" { self.cartage.as_os_str() } else { word.as_ref() });
+        let output = command.arg(WRAPPER).args(words).current_dir(self.folder()).output().unwrap();
+        assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
+        let figures: Vec<f64> =
+            String::from_utf8_lossy(&output.stdout).split_whitespace().map(|figure| figure.parse().unwrap()).collect();
+        Cost { cpu_seconds: figures[0], wall_seconds: figures[1], peak_mib: figures[2] }
+    }
+
+    pub fn remove(&self, folder: &str) {
+        let _ = std::fs::remove_dir_all(self.folder().join(folder));
+    }
+
+    pub fn forget_jobs(&self) {
+        self.remove(".local");
+    }
+
+    /// The tools take turns, and each keeps its best times and its worst memory. The first is cartage.
+    pub fn race(&self, row: &str, entrants: &[Entrant<'_>]) {
+        let mut best: Vec<Option<Cost>> = vec![None; entrants.len()];
+        for _ in 0..self.runs {
+            for ((_, prepare), best) in entrants.iter().zip(&mut best) {
+                let cost = self.measure(&prepare());
+                let so_far = best.unwrap_or(cost);
+                *best = Some(Cost {
+                    cpu_seconds: cost.cpu_seconds.min(so_far.cpu_seconds),
+                    wall_seconds: cost.wall_seconds.min(so_far.wall_seconds),
+                    peak_mib: cost.peak_mib.max(so_far.peak_mib),
+                });
+            }
+        }
+        let ours = best[0].unwrap();
+        for (index, ((tool, _), cost)) in entrants.iter().zip(best.into_iter().flatten()).enumerate() {
+            let Cost { cpu_seconds, wall_seconds, peak_mib } = cost;
+            let ratios = format!("{:.1}x | {:.2}x", cpu_seconds / ours.cpu_seconds, wall_seconds / ours.wall_seconds);
+            let (row, ratios) = if index == 0 { (row, "|") } else { ("", ratios.as_str()) };
+            println!("| {row} | {tool} | {cpu_seconds:.2} | {wall_seconds:.2} | {peak_mib:.0} | {ratios} |");
+        }
+    }
+}

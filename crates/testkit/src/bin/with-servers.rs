@@ -1,0 +1,17 @@
+//! Starts every test server once, runs a command with their addresses in its environment, and stops them.
+
+use std::process::{Command, ExitCode};
+
+use cartage_testkit::Service;
+
+fn main() -> ExitCode {
+    let mut arguments = std::env::args_os().skip(1);
+    let mut command = Command::new(arguments.next().expect("usage: with-servers COMMAND [ARGUMENT]..."));
+    let starting = [Service::Minio, Service::Seaweed, Service::Moto, Service::SecureMinio]
+        .map(|service| service.start(&std::env::temp_dir()));
+    let servers = starting.map(|server| server.wait_until_ready());
+    command.args(arguments).envs(servers.iter().map(|server| (server.service.variable(), &server.endpoint)));
+    let status =
+        command.env("CARTAGE_TEST_CA", servers[3].ca_file()).env("AWS_EC2_METADATA_DISABLED", "true").status().unwrap();
+    ExitCode::from(status.code().unwrap_or(1) as u8)
+}

@@ -1,0 +1,16 @@
+//! Real servers, a server and proxy that misbehave on demand, and generators. It shares no code with the product.
+
+mod bucket;
+mod data;
+mod faults;
+pub mod generator;
+pub mod http;
+pub mod latency;
+mod servers;
+
+pub use bucket::Bucket;
+pub use data::{MIB, bytes, md5_hex, read_tree, write_tree};
+pub use faults::Fault;
+pub use servers::{
+    ACCESS_KEY, Authority, Running, SECRET_KEY, SECURE_ACCESS_KEY, SECURE_SECRET_KEY, Service, isolated,
+};

@@ -1,0 +1,189 @@
+//! Starts the real stores on loopback, with dummy credentials and everything that calls home switched off.
+
+use std::{
+    ffi::OsStr,
+    fs::{self, File},
+    net::{TcpListener, TcpStream},
+    path::{Path, PathBuf},
+    process::{Child, Command, Stdio},
+    time::{Duration, Instant},
+};
+
+use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use tempfile::TempDir;
+
+use crate::Bucket;
+
+pub const ACCESS_KEY: &str = "testkey";
+pub const SECRET_KEY: &str = "testsecret";
+pub const SECURE_ACCESS_KEY: &str = "otherkey";
+pub const SECURE_SECRET_KEY: &str = "othersecret";
+
+/// A command that inherits no credentials, proxies or configuration, and never asks a metadata service.
+pub fn isolated(program: impl AsRef<OsStr>, home: &Path) -> Command {
+    let mut command = Command::new(program);
+    command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home).stdin(Stdio::null());
+    command.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_REGION", "us-east-1");
+    command.env("AWS_ACCESS_KEY_ID", ACCESS_KEY).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+    command
+}
+
+/// A private certificate authority, and a certificate that it issued for the loopback address.
+pub struct Authority {
+    pub root_pem: String,
+    pub certificate_pem: String,
+    pub key_pem: String,
+}
+
+impl Authority {
+    pub fn generate() -> Self {
+        let mut root = CertificateParams::default();
+        root.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        root.distinguished_name.push(DnType::CommonName, "cartage test authority");
+        let root = CertifiedIssuer::self_signed(root, KeyPair::generate().unwrap()).unwrap();
+        let key = KeyPair::generate().unwrap();
+        let certificate = CertificateParams::new(["127.0.0.1".into()]).unwrap().signed_by(&key, &root).unwrap();
+        Self { root_pem: root.pem(), certificate_pem: certificate.pem(), key_pem: key.serialize_pem() }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    Minio,
+    Seaweed,
+    Moto,
+    /// MinIO with TLS, a key service and an identity of its own.
+    SecureMinio,
+}
+
+impl Service {
+    pub const PLAIN: [Self; 3] = [Self::Minio, Self::Seaweed, Self::Moto];
+
+    pub fn variable(self) -> String {
+        format!("CARTAGE_TEST_{self:?}").to_uppercase()
+    }
+
+    /// Of the server that `scripts/test` started.
+    pub fn endpoint(self) -> String {
+        std::env::var(self.variable()).expect("this test needs the servers: run it through scripts/test")
+    }
+
+    /// The authority that signed [`Self::SecureMinio`]'s certificate.
+    pub fn ca_file() -> String {
+        std::env::var("CARTAGE_TEST_CA").expect("this test needs the servers: run it through scripts/test")
+    }
+
+    /// Keeps its data beneath `scratch`.
+    pub fn start(self, scratch: &Path) -> Running {
+        let folder = tempfile::tempdir_in(scratch).unwrap();
+        let (data, ports) = (folder.path().join("data"), free_ports());
+        fs::create_dir(&data).unwrap();
+        let mut command = match self {
+            Self::Minio | Self::SecureMinio => self.minio(folder.path(), ports[0]),
+            Self::Seaweed => seaweed(folder.path(), ports),
+            Self::Moto => {
+                let mut command = isolated("moto_server", folder.path());
+                command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false").args([
+                    "-H",
+                    "127.0.0.1",
+                    "-p",
+                    &ports[0].to_string(),
+                ]);
+                command
+            }
+        };
+        let log = File::create(folder.path().join("log")).unwrap();
+        let child = command.current_dir(folder.path()).stdout(log.try_clone().unwrap()).stderr(log).spawn();
+        let child = child.unwrap_or_else(|error| panic!("cannot start {self:?}: {error}"));
+        let endpoint = format!("{}://127.0.0.1:{}", if self == Self::SecureMinio { "https" } else { "http" }, ports[0]);
+        Running { service: self, endpoint, port: ports[0], child, folder }
+    }
+
+    fn minio(self, folder: &Path, port: u16) -> Command {
+        let mut command = isolated("minio", folder);
+        command.envs([("MINIO_UPDATE", "off"), ("MINIO_BROWSER", "off"), ("MINIO_CALLHOME_ENABLE", "off")]);
+        command.envs([("MINIO_ROOT_USER", ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECRET_KEY)]);
+        command.args(["server", "data", "--quiet", "--certs-dir", "certs", "--address", &format!("127.0.0.1:{port}")]);
+        if self == Self::SecureMinio {
+            let authority = Authority::generate();
+            let files = [
+                ("ca.pem", authority.root_pem),
+                ("certs/public.crt", authority.certificate_pem),
+                ("certs/private.key", authority.key_pem),
+            ];
+            crate::write_tree(folder, files);
+            command.envs([("MINIO_ROOT_USER", SECURE_ACCESS_KEY), ("MINIO_ROOT_PASSWORD", SECURE_SECRET_KEY)]);
+            command.env("MINIO_KMS_SECRET_KEY", format!("test-key:{}=", "A".repeat(43)));
+        }
+        command
+    }
+}
+
+fn seaweed(folder: &Path, ports: [u16; 8]) -> Command {
+    let mut command = isolated("weed", folder);
+    command.args([
+        "server",
+        "-dir=data",
+        "-ip=127.0.0.1",
+        "-ip.bind=127.0.0.1",
+        "-master.telemetry=false",
+        "-master.peers=none",
+    ]);
+    command.args([
+        "-filer",
+        "-s3",
+        "-s3.port.iceberg=0",
+        "-volume.max=2000",
+        "-master.volumeSizeLimitMB=1024",
+        "-volume.preStopSeconds=0",
+    ]);
+    for (part, ports) in ["s3", "master", "volume", "filer"].iter().zip(ports.chunks(2)) {
+        command.args([format!("-{part}.port={}", ports[0]), format!("-{part}.port.grpc={}", ports[1])]);
+    }
+    command
+}
+
+/// From below the range that the kernel gives to outgoing connections, so that none is taken before its server binds.
+fn free_ports() -> [u16; 8] {
+    let bound = std::iter::repeat_with(|| TcpListener::bind(("127.0.0.1", fastrand::u16(20_000..32_000)))).flatten();
+    let listeners: Vec<_> = bound.take(8).collect();
+    std::array::from_fn(|index| listeners[index].local_addr().unwrap().port())
+}
+
+/// Dropping it ends the server and removes its data.
+pub struct Running {
+    pub service: Service,
+    pub endpoint: String,
+    port: u16,
+    child: Child,
+    folder: TempDir,
+}
+
+impl Running {
+    pub fn ca_file(&self) -> PathBuf {
+        self.folder.path().join("ca.pem")
+    }
+
+    pub fn wait_until_ready(mut self) -> Self {
+        let deadline = Instant::now() + Duration::from_secs(120);
+        while TcpStream::connect(("127.0.0.1", self.port)).is_err()
+            || self.service != Service::SecureMinio && !Bucket::accepts_writes(&self.endpoint)
+        {
+            let log = || fs::read_to_string(self.folder.path().join("log")).unwrap();
+            assert!(
+                Instant::now() < deadline && self.child.try_wait().unwrap().is_none(),
+                "{:?} did not start:\n{}",
+                self.service,
+                log()
+            );
+            std::thread::sleep(Duration::from_millis(200));
+        }
+        self
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        let _ = (self.child.kill(), self.child.wait());
+    }
+}

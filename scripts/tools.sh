@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Installs the test servers and the peers from conda-forge, once, and puts them on PATH. Source it from the repository's root.
+
+cache="${CARTAGE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cartage}"
+packages=(minio-server seaweedfs moto rclone s5cmd shellcheck)
+
+fetch_micromamba() {
+  local platform
+  case "$(uname -s)-$(uname -m)" in
+    Linux-x86_64) platform=linux-64 ;;
+    Linux-aarch64) platform=linux-aarch64 ;;
+    Darwin-x86_64) platform=osx-64 ;;
+    Darwin-arm64) platform=osx-arm64 ;;
+    *) echo "Install micromamba, mamba or conda, then run this again." >&2 && return 1 ;;
+  esac
+  local url="https://github.com/mamba-org/micromamba-releases/releases/latest/download/micromamba-$platform"
+  curl -fsSL --retry 3 -o "$cache/micromamba.part" "$url" || return 1
+  chmod +x "$cache/micromamba.part" && mv "$cache/micromamba.part" "$cache/micromamba"
+}
+
+install_tools() {
+  local installer
+  mkdir -p "$cache"
+  if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
+    installer="$cache/micromamba"
+    [ -x "$installer" ] || fetch_micromamba
+  fi
+  rm -rf "$cache/tools"
+  "$installer" create --yes --quiet --prefix "$cache/tools" --override-channels --channel conda-forge "${packages[@]}" >&2
+  echo "${packages[*]}" >"$cache/tools/installed"
+}
+
+[ "$(cat "$cache/tools/installed" 2>/dev/null)" = "${packages[*]}" ] || install_tools
+export PATH="$cache/tools/bin:$PATH"
+export AWS_EC2_METADATA_DISABLED=true
+target="${CARGO_TARGET_DIR:-$PWD/target}"
+export target
