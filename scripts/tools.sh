@@ -2,7 +2,7 @@
 # Installs the test servers and the peers from conda-forge, once, and puts them on PATH. Source it from the repository's root.
 
 cache="${CARTAGE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cartage}"
-packages=(minio-server seaweedfs moto rclone s5cmd shellcheck)
+packages=(minio-server seaweedfs moto rclone s5cmd libfuse3 shellcheck)
 
 fetch_micromamba() {
   local platform
@@ -31,7 +31,7 @@ install_tools() {
 }
 
 [ "$(cat "$cache/tools/installed" 2>/dev/null)" = "${packages[*]}" ] || install_tools
-export PATH="$cache/tools/bin:$PATH"
+export PATH="$cache/tools/bin:$PATH:$cache/tools/sbin"
 export AWS_EC2_METADATA_DISABLED=true
 target="${CARGO_TARGET_DIR:-$PWD/target}"
 export target

@@ -8,11 +8,12 @@ mod progress;
 mod session;
 mod units;
 
-use std::process::ExitCode;
+use std::{num::NonZero, process::ExitCode};
 
 use clap::{Parser, Subcommand};
 use output::{Exit, Output};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::runtime::{Builder, Runtime};
 
 /// Reuses freed buffers without going back to the kernel, which glibc does for every large one.
 #[global_allocator]
@@ -30,6 +31,9 @@ struct Cli {
     /// Show no progress
     #[arg(long, short, global = true, help_heading = "Output")]
     quiet: bool,
+    /// Threads that move and hash bytes [default: half the cores]
+    #[arg(long, global = true, value_name = "N", help_heading = "Limits")]
+    threads: Option<NonZero<u16>>,
 }
 
 const EXIT_STATUS: &str = "Exit status: 0 all done; 1 something failed, conflicts or differs; 2 wrong usage; \
@@ -47,6 +51,16 @@ enum Command {
     Status(Box<commands::status::Args>),
 }
 
+/// One thread moves more than a gigabyte a second, and threads that sit half idle spend their time waking each other.
+/// The other cores are left to the kernel's network and disk work.
+fn runtime(threads: Option<NonZero<u16>>) -> std::io::Result<Runtime> {
+    let half_the_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
+    match threads.map_or_else(half_the_cores, |threads| threads.get().into()) {
+        ..=1 => Builder::new_current_thread().enable_all().build(),
+        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
+    }
+}
+
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let output = Output::new(cli.json, cli.quiet);
@@ -61,13 +75,12 @@ fn main() -> ExitCode {
             Command::Status(args) => commands::status::run(*args, &output).await,
         }
     };
-    let result =
-        tokio::runtime::Builder::new_multi_thread().enable_all().build().map_err(Into::into).and_then(|runtime| {
-            let result = runtime.block_on(run);
-            // A read of standard input cannot be cancelled, so it must not be waited for.
-            runtime.shutdown_background();
-            result
-        });
+    let result = runtime(cli.threads).map_err(Into::into).and_then(|runtime| {
+        let result = runtime.block_on(run);
+        // A read of standard input cannot be cancelled, so it must not be waited for.
+        runtime.shutdown_background();
+        result
+    });
     let exit = result.unwrap_or_else(|error| {
         output.error(&error);
         Exit::of_error(&error)

@@ -85,6 +85,7 @@ pub(crate) struct Draft {
     pub children: Vec<(Bytes, Amount)>,
     /// The root of a new pass, and the pass that it sweeps up after.
     pub begin: Option<(Bytes, Option<u32>)>,
+    pub ending: Option<Event>,
 }
 
 impl From<Event> for Draft {
@@ -135,6 +136,7 @@ impl Journal {
             events.extend(
                 draft.children.into_iter().map(|(child, expected)| Event::Spawn { payload: place(child), expected }),
             );
+            events.extend(draft.ending);
             // A task starts only once its spawn is durable, so these hold up work.
             if !matches!(events.last(), Some(Event::Record { .. } | Event::Checkpoint { .. })) {
                 self.urgent.notify_one();

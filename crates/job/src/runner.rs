@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    FAILED, Job, Kind, Next, Progress, Receipt, Receipts, Task, Totals,
+    FAILED, Job, Kind, Progress, Receipt, Receipts, Task, Totals,
     journal::{self, Draft, Journal},
     owner::worker_name,
     pace::Pacer,
@@ -141,18 +141,14 @@ impl Run {
             settled: open.settled,
             resumed: open.spawned_in_attempt != self.attempt,
         };
-        let event = match kind.run(task).await? {
-            Next::Done => Event::Done,
-            Next::AwaitChildren => Event::AwaitChildren,
-            Next::WakeAfter(delay) => {
-                Event::Sleep { until_micros: now_micros().saturating_add(delay.as_micros() as i64) }
-            }
-        };
-        self.commit(&id, event.into()).await
+        match kind.run(task).await?.into_event() {
+            Some(event) => self.commit(&id, event.into()).await,
+            None => Ok(()),
+        }
     }
 }
 
-fn now_micros() -> i64 {
+pub(crate) fn now_micros() -> i64 {
     jiff::Timestamp::now().as_microsecond()
 }
 

@@ -9,7 +9,7 @@ use crate::{
     Amount, Meter, Receipt, Receipts, frame,
     journal::Draft,
     pace::Pacer,
-    runner::Run,
+    runner::{Run, now_micros},
     state::{Event, Slots, TaskId},
 };
 
@@ -40,6 +40,21 @@ pub enum Next {
     AwaitChildren,
     /// Run again later. It is also the answer of a task that has noticed [`Task::is_stopping`].
     WakeAfter(Duration),
+    /// The task's last commit said which of the others it is: see [`Commit::then`].
+    Ended,
+}
+
+impl Next {
+    pub(crate) fn into_event(self) -> Option<Event> {
+        match self {
+            Self::Done => Some(Event::Done),
+            Self::AwaitChildren => Some(Event::AwaitChildren),
+            Self::WakeAfter(delay) => {
+                Some(Event::Sleep { until_micros: now_micros().saturating_add(delay.as_micros() as i64) })
+            }
+            Self::Ended => None,
+        }
+    }
 }
 
 /// Changes that become durable together or not at all.
@@ -74,6 +89,13 @@ impl Commit {
     pub fn clear(&mut self, slot: u32) -> &mut Self {
         self.0.events.push(Event::Clear { slot });
         self
+    }
+
+    /// Ends the task in this same commit, for one whose last act must not be repeated.
+    /// The task then returns [`Next::Ended`], and commits nothing more.
+    pub fn then(&mut self, next: Next) -> Next {
+        self.0.ending = next.into_event();
+        Next::Ended
     }
 
     /// Says that every item of this pass has now been announced or recorded.

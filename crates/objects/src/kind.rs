@@ -121,9 +121,6 @@ impl ObjectJob {
 
     pub async fn run_in(self: Arc<Self>, job: &mut Job, options: RunOptions) -> Result<Report> {
         self.places.target.context().own_scratch(job.id());
-        if job.is_interrupted() && self.writes() {
-            self.places.target.sweep().await?;
-        }
         job.run(self, options).await
     }
 

@@ -130,14 +130,20 @@ impl Record {
 
     /// Whether the proof in this earlier record still holds for what the listings show now.
     pub fn still_holds(&self, source: &Entry, target: &Entry) -> bool {
+        let is_declared = source.claims.iter().any(|claim| claim.basis == Basis::Declared);
+        self.is_of(source, target)
+            && (is_declared || !source.version.is_empty() && source.version == self.source_version)
+    }
+
+    /// The same, short of knowing the source's version.
+    pub fn is_of(&self, source: &Entry, target: &Entry) -> bool {
         let mut declared = source.claims.iter().filter(|claim| claim.basis == Basis::Declared).peekable();
-        let same_source = if declared.peek().is_some() {
-            declared.all(|claim| claim.holds(&self.checksums, &[]) == Some(true))
-        } else {
-            !source.version.is_empty() && source.version == self.source_version && source.volume == self.source_volume
+        let same_item = match declared.peek() {
+            Some(_) => declared.all(|claim| claim.holds(&self.checksums, &[]) == Some(true)),
+            None => source.volume == self.source_volume,
         };
         matches!(self.outcome, Outcome::Copied | Outcome::Present | Outcome::Unverified)
-            && same_source
+            && same_item
             && !target.version.is_empty()
             && target.version == self.target_version
             && target.size == Some(self.size)

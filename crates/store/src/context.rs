@@ -1,6 +1,9 @@
 use std::{
     fmt::Debug,
-    sync::{Arc, OnceLock},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -44,6 +47,7 @@ pub struct Context {
     pub observer: Arc<dyn Observer>,
     pub disk: Arc<dyn Disk>,
     scratch: Arc<OnceLock<String>>,
+    has_staged: Arc<AtomicBool>,
 }
 
 impl Default for Context {
@@ -54,6 +58,7 @@ impl Default for Context {
             observer: Arc::new(Unobserved),
             disk: Arc::new(RealDisk),
             scratch: Arc::default(),
+            has_staged: Arc::default(),
         }
     }
 }
@@ -71,7 +76,13 @@ impl Context {
 
     /// The name under which `key` is written until it is proven.
     pub fn scratch_name(&self, key: &str) -> String {
+        self.has_staged.store(true, Relaxed);
         format!("{}{}", self.scratch_prefix(), hex::encode(&Sha256::digest(key)[..12]))
+    }
+
+    /// Whether anything has been given a temporary name.
+    pub fn has_staged(&self) -> bool {
+        self.has_staged.load(Relaxed)
     }
 
     pub(crate) async fn pace_request(&self) {

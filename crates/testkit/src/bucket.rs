@@ -181,9 +181,13 @@ impl Bucket {
             .collect()
     }
 
-    /// The keys of the uploads that are still open.
+    /// The keys of the uploads that are still open. With no prefix MinIO lists those of every bucket, so each is asked for again.
     pub fn uploads(&self) -> Vec<String> {
-        elements(&self.expect_ok("GET", "", "?uploads=", &[], "").text(), "Key")
+        let list = |prefix: &str| {
+            let query = format!("?uploads=&prefix={}", utf8_percent_encode(prefix, ESCAPES));
+            elements(&self.expect_ok("GET", "", &query, &[], "").text(), "Key")
+        };
+        list("").into_iter().filter(|key| list(key).contains(key)).collect()
     }
 
     /// The keys of all versions and delete markers.

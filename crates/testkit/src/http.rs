@@ -238,7 +238,12 @@ impl Server {
         let chain = vec![CertificateDer::from_pem_slice(authority.certificate_pem.as_bytes()).unwrap()];
         let key = PrivateKeyDer::from_pem_slice(authority.key_pem.as_bytes()).unwrap();
         let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
-        let config = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth().with_single_cert(chain, key).unwrap();
+        let config = builder
+            .with_safe_default_protocol_versions()
+            .unwrap()
+            .with_no_client_auth()
+            .with_single_cert(chain, key)
+            .unwrap();
         Self::serve(Arc::new(handler), Some(Arc::new(config).into()))
     }
 

@@ -6,13 +6,17 @@ use std::{
     net::{TcpListener, TcpStream},
     path::{Path, PathBuf},
     process::{Child, Command, Stdio},
+    sync::LazyLock,
     time::{Duration, Instant},
 };
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
 use tempfile::TempDir;
 
-use crate::Bucket;
+use crate::{
+    Bucket,
+    http::{Response, Server},
+};
 
 pub const ACCESS_KEY: &str = "testkey";
 pub const SECRET_KEY: &str = "testsecret";
@@ -25,6 +29,9 @@ pub fn isolated(program: impl AsRef<OsStr>, home: &Path) -> Command {
     command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", home).stdin(Stdio::null());
     command.env("AWS_EC2_METADATA_DISABLED", "true").env("AWS_REGION", "us-east-1");
     command.env("AWS_ACCESS_KEY_ID", ACCESS_KEY).env("AWS_SECRET_ACCESS_KEY", SECRET_KEY);
+    // Should a tool ever aim beyond loopback, it meets this proxy, which refuses.
+    static FENCE: LazyLock<Server> = LazyLock::new(|| Server::start(|_| Response::new(403, "tests stay on loopback")));
+    command.env("HTTP_PROXY", &FENCE.url).env("HTTPS_PROXY", &FENCE.url).env("NO_PROXY", "127.0.0.1");
     command
 }
 

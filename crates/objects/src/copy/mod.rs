@@ -61,7 +61,7 @@ pub(crate) async fn run(at: &Assignment, options: CopyOptions) -> Result<Option<
     let result = match result {
         // An outage must not throw away hours of a huge object. One that gets nowhere does fail, on the next run.
         Err(error)
-            if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Throttled) && transfer.upload.advanced() =>
+            if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Throttled) && transfer.is_worth_resuming() =>
         {
             return Err(error.at(&at.target_key));
         }
@@ -72,6 +72,9 @@ pub(crate) async fn run(at: &Assignment, options: CopyOptions) -> Result<Option<
     };
     let record = at.outcome_of(result)?;
     transfer.upload.abort().await.map_err(|error| error.at(format!("cannot abort the upload of {}", at.target_key)))?;
+    if at.task.is_resumed() {
+        Box::pin(transfer.upload.clear_unsaved()).await?;
+    }
     transfer.watch_list(&record);
     Ok(Some(record))
 }
@@ -86,7 +89,6 @@ impl Transfer<'_> {
     }
 
     async fn run(&self) -> Result<Record> {
-        Box::pin(self.upload.clear_unsaved()).await?;
         if let Some(refusal) = self.refuse_name().await? {
             return Ok(refusal);
         }
@@ -112,6 +114,12 @@ impl Transfer<'_> {
                 backoff.wait(error).await?;
             }
         }
+    }
+
+    /// A sweep's second try at an item that failed is its last, so that the pass comes to an end.
+    fn is_worth_resuming(&self) -> bool {
+        let failed_before = self.at.item.prior.as_ref().is_some_and(|prior| prior.outcome == Outcome::Failed);
+        self.upload.advanced() && !(failed_before && self.at.task.swept_pass().is_some())
     }
 
     /// A wasted write costs less than a look at every target, as long as it is small and can be repeated.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use job::Commit;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use store::{Nature, Part, Result, UploadId, checksum::SavedHasher, proven::Upload};
+use store::{ErrorKind, Nature, Part, Result, UploadId, checksum::SavedHasher, proven::Upload};
 
 use crate::batch::Assignment;
 
@@ -83,12 +83,12 @@ impl<'a> OpenUpload<'a> {
     pub async fn clear_unsaved(&self) -> Result<()> {
         let (at, target) = (self.at, &*self.at.job.places.target);
         let may_have_begun = at.large.is_some() || at.item.entry.size.is_none() || target.nature() == Nature::Disk;
-        if at.task.is_resumed()
-            && may_have_begun
-            && !self.is_open()
-            && target.check_name(&at.target_key, 0).await.is_ok()
-        {
-            Upload::clear_unsaved(target, &at.target_key).await?;
+        if may_have_begun && target.check_name(&at.target_key, 0).await.is_ok() {
+            // A name that the target refuses cannot have been begun.
+            let cleared = Upload::clear_unsaved(target, &at.target_key).await;
+            cleared.or_else(|error| {
+                if matches!(error.kind(), ErrorKind::Failed | ErrorKind::Denied) { Ok(()) } else { Err(error) }
+            })?;
         }
         Ok(())
     }
@@ -127,9 +127,7 @@ impl<'a> OpenUpload<'a> {
         self.completed();
         let mut commit = Commit::default();
         commit.clear(self.at.slot);
-        self.at.task.commit(commit).await?;
-        // Else a kill could leave the old id saved, and hide a new upload that was never saved.
-        self.at.task.flush().await
+        self.at.task.commit(commit).await
     }
 
     pub async fn abort_unless_resumable(&self) -> Result<()> {

@@ -49,15 +49,23 @@ pub(crate) async fn run(job: &ObjectJob, task: &Task) -> Result<Next> {
         cursor = Cursor { origin: cursor.origin + 1, ..Cursor::default() };
         let mut commit = Commit::default();
         commit.checkpoint(0, 0, &cursor)?;
-        let is_last = cursor.origin == job.places.origins.len();
-        if is_last {
+        let later = &job.places.origins[cursor.origin..];
+        if later.is_empty() {
             commit.all_found();
         }
-        task.commit(commit).await?;
         // Where two sources may have the same name, the earlier one gets it.
-        if !is_last && job.places.origins[cursor.origin..].iter().any(|later| later.may_collide_with(origin)) {
-            return Ok(Next::AwaitChildren);
+        if later.is_empty() || later.iter().any(|later| later.may_collide_with(origin)) {
+            let next = commit.then(Next::AwaitChildren);
+            return task.commit(commit).await.map(|()| next);
         }
+        task.commit(commit).await?;
+    }
+    // This comes last because a request can land long after its process died, or gave up on it.
+    let target = &job.places.target;
+    if job.writes() && (task.is_resumed() || target.context().has_staged()) {
+        target.sweep().await.unwrap_or_else(|error| {
+            target.context().observer.warn(&format!("cannot remove temporary objects: {error}"))
+        });
     }
     Ok(Next::Done)
 }
@@ -274,7 +282,11 @@ impl Walk<'_> {
             (Some(obstacle), ..) => Some(Record::blocked(obstacle, entry)),
             (None, Seen::Found(found), Purpose::Verify { deep }) => verify::from_listings(entry, found, deep),
             (None, Seen::Found(found), Purpose::Copy(options)) => {
-                let prior = item.prior.take_if(|prior| options.accepts(prior) && prior.still_holds(entry, found))?;
+                // A URL that the interrupted pass fetched is not fetched again to see whether it has changed since.
+                let just_fetched = unreported && self.origin.source.nature() == Nature::Web;
+                let holds =
+                    |prior: &Record| prior.still_holds(entry, found) || just_fetched && prior.is_of(entry, found);
+                let prior = item.prior.take_if(|prior| options.accepts(prior) && holds(prior))?;
                 Some(if unreported { *prior } else { prior.carried_forward() })
             }
             _ => None,

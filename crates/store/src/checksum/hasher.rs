@@ -10,7 +10,7 @@ use sha2::{
 use super::{Algorithm, Checksum, Checksums, md5_lanes::Lane};
 
 /// Below this, waiting for other streams to share vector lanes with costs more than it saves.
-const SHARED_MD5_FROM_BYTES: u64 = 64 << 10;
+const SHARED_MD5_FROM_BYTES: u64 = 2 << 10;
 
 /// Computes several checksums in one pass. The libraries beneath pick their CPU features at run time.
 pub struct Hasher {

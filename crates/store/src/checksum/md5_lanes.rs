@@ -15,6 +15,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 const QUEUE_BYTES: usize = 512 << 10;
 const LANES_AT_ONCE: usize = 32;
+const VECTOR_FROM_LANES: usize = 3;
 const BLOCK_BYTES: usize = 64;
 
 static LANES: Mutex<Vec<Arc<Mutex<Queue>>>> = Mutex::new(Vec::new());
@@ -24,8 +25,6 @@ struct Queue {
     state: Md5State,
     chunks: VecDeque<Bytes>,
     queued_bytes: usize,
-    /// Bytes that the state holds of an unfinished block.
-    partial_bytes: usize,
 }
 
 impl Queue {
@@ -33,12 +32,12 @@ impl Queue {
     /// Returns how many bytes of whole blocks are then at the front.
     fn align(&mut self) -> usize {
         while let Some(front) = self.chunks.front() {
-            if self.partial_bytes == 0 && front.len() >= BLOCK_BYTES {
+            let partial_bytes = self.state.bytes_hashed() as usize % BLOCK_BYTES;
+            if partial_bytes == 0 && front.len() >= BLOCK_BYTES {
                 return front.len() - front.len() % BLOCK_BYTES;
             }
-            let ragged = front.len().min(BLOCK_BYTES - self.partial_bytes);
+            let ragged = front.len().min(BLOCK_BYTES - partial_bytes);
             self.state.update(&front[..ragged]);
-            self.partial_bytes = (self.partial_bytes + ragged) % BLOCK_BYTES;
             self.consume(ragged);
         }
         0
@@ -57,7 +56,7 @@ pub(super) struct Lane(Arc<Mutex<Queue>>);
 
 impl Lane {
     pub(super) fn join() -> Self {
-        let queue = Queue { state: Md5State::new(), chunks: VecDeque::new(), queued_bytes: 0, partial_bytes: 0 };
+        let queue = Queue { state: Md5State::new(), chunks: VecDeque::new(), queued_bytes: 0 };
         let queue = Arc::new(Mutex::new(queue));
         LANES.lock().push(queue.clone());
         Self(queue)
@@ -107,9 +106,16 @@ fn hash_together(mut queues: Vec<MutexGuard<'_, Queue>>, goal: usize) {
             step = if ready > 0 { step.min(ready) } else { step };
             ready > 0
         });
-        let mut states: Vec<_> = queues.iter().map(|queue| queue.state).collect();
-        let inputs: Vec<_> = queues.iter().map(|queue| &queue.chunks[0][..step]).collect();
-        ENGINE.update_many(&mut states, &inputs);
+        // The library is quick only on full vectors, so spare lanes repeat the others' work.
+        let width =
+            if queues.len() < VECTOR_FROM_LANES { queues.len() } else { queues.len().next_multiple_of(ENGINE.lanes()) };
+        let lanes = queues.iter().cycle().take(width).map(|queue| (queue.state, &queue.chunks[0][..step]));
+        let (mut states, inputs): (Vec<_>, Vec<_>) = lanes.unzip();
+        if width < VECTOR_FROM_LANES {
+            states.iter_mut().zip(inputs).for_each(|(state, input)| state.update(input));
+        } else {
+            ENGINE.update_many(&mut states, &inputs);
+        }
         for (queue, state) in queues.iter_mut().zip(states) {
             queue.state = state;
             queue.consume(step);

@@ -35,8 +35,9 @@ pub(super) fn environment(settings: &Settings) -> reqsign_core::Context {
 struct TokenTransport(Transport);
 
 impl reqsign_core::HttpSend for TokenTransport {
-    async fn http_send(&self, request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
+    async fn http_send(&self, mut request: http::Request<Bytes>) -> reqsign_core::Result<http::Response<Bytes>> {
         let exchange = async {
+            honour_sts_endpoint(&mut request)?;
             let mut reply = self.0.send(request.map(|body| Body::chunks(&[body])), Patience::Usual).await?;
             let mut response = http::Response::new(reply.bytes(1 << 20).await?);
             (*response.status_mut(), *response.headers_mut()) = (reply.status, reply.headers);
@@ -44,6 +45,22 @@ impl reqsign_core::HttpSend for TokenTransport {
         };
         exchange.await.map_err(|error: Error| reqsign_core::Error::unexpected(error.to_string()).set_retryable(true))
     }
+}
+
+/// For a profile with `role_arn`, `reqsign` goes to AWS's own STS whatever endpoint is set. The signed Host is kept.
+fn honour_sts_endpoint(request: &mut http::Request<Bytes>) -> Result<()> {
+    let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    let is_aws_sts =
+        request.uri().host().is_some_and(|host| host.starts_with("sts.") && host.contains(".amazonaws.com"));
+    let is_ignored =
+        variable("AWS_IGNORE_CONFIGURED_ENDPOINT_URLS").is_some_and(|value| value.eq_ignore_ascii_case("true"));
+    let endpoint = variable("AWS_ENDPOINT_URL_STS").or_else(|| variable("AWS_ENDPOINT_URL"));
+    if let Some(endpoint) = endpoint.filter(|_| is_aws_sts && !is_ignored) {
+        let target = request.uri().path_and_query().map_or("/", |target| target.as_str());
+        let uri = format!("{}{target}", endpoint.trim_end_matches('/')).parse();
+        *request.uri_mut() = uri.map_err(|_| Error::usage("the STS endpoint is not a valid URL"))?;
+    }
+    Ok(())
 }
 
 /// The credential chain, with a cache that can be told when the store has refused its content.

@@ -87,12 +87,12 @@ impl Access {
         let mut headers = HeaderMap::new();
         if self.origins.contains(&url.origin()) {
             headers = self.headers.clone();
-            headers.extend(self.token.iter().map(|(_, header)| (AUTHORIZATION, header.lock().clone())));
+            self.token.iter().for_each(|(_, header)| drop(headers.insert(AUTHORIZATION, header.lock().clone())));
         }
         if start.origin() == url.origin() && (!start.username().is_empty() || start.password().is_some()) {
             let pair = format!("{}:{}", start.username(), start.password().unwrap_or_default());
             let basic = secret(&format!("Basic {}", STANDARD.encode(percent_decode_str(&pair).collect::<Vec<_>>())));
-            headers.extend(basic.map(|value| (AUTHORIZATION, value)));
+            basic.into_iter().for_each(|value| drop(headers.insert(AUTHORIZATION, value)));
         }
         headers
     }

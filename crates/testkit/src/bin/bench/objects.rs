@@ -109,6 +109,8 @@ fn race(bench: &Bench, row: &str, set: &str, work: &str, source: &Place) {
     };
     let to_disk = |line: String| (bench.remove("out"), bench.forget_jobs(), line).2;
     let parts = if set == "small" { "-c 1" } else { "" };
+    // Without its HEAD, rclone takes a multipart copy between stores for a failure.
+    let tuned = if set == "small" { TUNED.into() } else { TUNED.replace("--s3-no-head", "") };
     let cartage_up = |to: Place| format!("cartage copy {set} {} --dst-endpoint {}", to.url(), to.endpoint);
     let cartage_down =
         |from: &Place| to_disk(format!("cartage copy {} out --src-endpoint {}", from.url(), from.endpoint));
@@ -149,7 +151,7 @@ fn race(bench: &Bench, row: &str, set: &str, work: &str, source: &Place) {
                 }),
                 ("rclone, tuned", &|| {
                     format!(
-                        "rclone copy {} {} {TUNED} --fast-list --s3-no-head-object",
+                        "rclone copy {} {} {tuned} --fast-list --s3-no-head-object",
                         source.remote(),
                         fresh().remote()
                     )
