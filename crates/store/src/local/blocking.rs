@@ -3,16 +3,14 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use crate::Result;
 
-/// Calls that take less than this beyond their share of bytes are being served from memory.
-const QUICK_NANOS: u64 = 200_000;
 const NANOS_PER_BYTE: u64 = 1;
 /// One call that was merely descheduled must not send the next hundred to other threads.
-const WORST_SAMPLE_NANOS: u64 = 6 * QUICK_NANOS;
+const WORST_SAMPLE_FACTOR: u64 = 6;
 
 /// Runs file system calls where they cost least.
 ///
@@ -20,16 +18,17 @@ const WORST_SAMPLE_NANOS: u64 = 6 * QUICK_NANOS;
 /// while they have lately been quick, and on the blocking pool, side by side, while a real disk keeps them waiting.
 #[derive(Clone)]
 pub(super) struct Blocking {
+    quick_nanos: u64,
     average_nanos: Arc<AtomicU64>,
 }
 
-impl Default for Blocking {
-    fn default() -> Self {
-        Self { average_nanos: Arc::new(AtomicU64::new(2 * QUICK_NANOS)) }
-    }
-}
-
 impl Blocking {
+    /// A call is quick if it takes less than `quick` beyond its share for bytes.
+    pub fn new(quick: Duration) -> Self {
+        let quick_nanos = quick.as_nanos() as u64;
+        Self { quick_nanos, average_nanos: Arc::new(AtomicU64::new(2 * quick_nanos)) }
+    }
+
     pub async fn run<T: Send + 'static>(&self, bytes: u64, work: impl FnOnce() -> T + Send + 'static) -> Result<T> {
         if self.is_quick() {
             let result = self.timed(bytes, work);
@@ -41,13 +40,15 @@ impl Blocking {
     }
 
     pub fn is_quick(&self) -> bool {
-        self.average_nanos.load(Relaxed) < QUICK_NANOS
+        self.average_nanos.load(Relaxed) < self.quick_nanos
     }
 
     pub fn timed<T>(&self, bytes: u64, work: impl FnOnce() -> T) -> T {
         let start = Instant::now();
         let result = work();
-        let sample = (start.elapsed().as_nanos() as u64).saturating_sub(bytes * NANOS_PER_BYTE).min(WORST_SAMPLE_NANOS);
+        let sample = (start.elapsed().as_nanos() as u64)
+            .saturating_sub(bytes * NANOS_PER_BYTE)
+            .min(WORST_SAMPLE_FACTOR * self.quick_nanos);
         self.average_nanos.store((self.average_nanos.load(Relaxed) * 7 + sample) / 8, Relaxed);
         result
     }

@@ -6,6 +6,7 @@ use std::{
     collections::HashMap,
     fs::File,
     sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use parking_lot::Mutex;
@@ -20,6 +21,8 @@ use crate::{Condition, Error, ErrorKind, Result};
 
 /// Syncing a whole volume also waits for other programs' writes, which only pays for a group this large.
 const VOLUME_SYNC_FROM_FILES: usize = 8;
+/// No sync that reaches a device is this quick.
+const FREE_SYNC: Duration = Duration::from_micros(8);
 
 pub(super) struct Commit {
     pub folder: Arc<Folder>,
@@ -54,7 +57,7 @@ pub(super) struct Committer {
 
 impl Committer {
     pub fn new(disk: Arc<dyn Disk>) -> Self {
-        Self { disk, queue: Mutex::default(), blocking: Blocking::default(), volumes: Mutex::default() }
+        Self { disk, queue: Mutex::default(), blocking: Blocking::new(FREE_SYNC), volumes: Mutex::default() }
     }
 
     pub async fn commit(self: &Arc<Self>, commit: Commit) -> Verdict {

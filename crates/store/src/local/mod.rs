@@ -12,6 +12,7 @@ mod write;
 use std::{
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 use blocking::Blocking;
@@ -21,6 +22,11 @@ use folders::Folders;
 
 use crate::{Context, Error, Result};
 
+/// A call that takes less is being served from memory.
+const CACHED_CALL: Duration = Duration::from_micros(200);
+
+const WRITE_TURNS: usize = 32;
+
 #[derive(Clone)]
 pub struct Local(Arc<Shared>);
 
@@ -29,6 +35,8 @@ struct Shared {
     context: Context,
     blocking: Blocking,
     committer: Arc<Committer>,
+    /// The kernel lets one write into a file at a time, and spins the others. Here they wait for free.
+    write_turns: [tokio::sync::Mutex<()>; WRITE_TURNS],
 }
 
 impl Local {
@@ -40,7 +48,8 @@ impl Local {
 
     fn at(root: PathBuf, follow_links: bool, context: &Context, committer: Arc<Committer>) -> Self {
         let folders = Folders::new(root, follow_links);
-        Self(Arc::new(Shared { folders, context: context.clone(), blocking: Blocking::default(), committer }))
+        let (blocking, write_turns) = (Blocking::new(CACHED_CALL), Default::default());
+        Self(Arc::new(Shared { folders, context: context.clone(), blocking, committer, write_turns }))
     }
 
     pub fn path(&self) -> &Path {

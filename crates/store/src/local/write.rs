@@ -1,7 +1,7 @@
 use std::{
     fs::File,
     io::{IoSlice, Write as _},
-    os::unix::fs::FileExt,
+    os::unix::fs::{FileExt, MetadataExt},
     sync::Arc,
 };
 
@@ -83,9 +83,11 @@ impl Store for Local {
 
     async fn put_part(&self, upload: &UploadId, span: &Span, mut body: ByteStream) -> Result<PartReply> {
         let Draft { folder, file, .. } = self.open_draft(upload).await?;
+        let turn = &self.0.write_turns[file.metadata()?.ino() as usize % self.0.write_turns.len()];
         let mut offset = span.range.start;
         while let Some(chunk) = body.try_next().await? {
             let (file, length) = (file.clone(), chunk.len() as u64);
+            let _turn = turn.lock().await;
             self.run(length, move |_| Ok(file.write_all_at(&chunk, offset)?)).await?;
             offset += length;
         }

@@ -8,15 +8,17 @@ use crate::{checksum::Checksums, *};
 const COPY_PART_BYTES: u64 = 1024 * MIB;
 
 pub(super) async fn put(store: &dyn Store, write: Write<'_>, body: &[Bytes], ours: Ours<'_>) -> Result<Landed> {
-    let stage = store.context().scratch_name(write.key);
-    let staged = Write { key: &stage, condition: &Condition::Any, ..write };
     let attempt = || async {
-        store.put(staged, body, None).await?;
-        promote(store, &stage, write, ours).await
+        // A name for each attempt, or a damaged write that lands late could replace the one that was read back.
+        let stage = format!("{}-{:08x}", store.context().scratch_name(write.key), fastrand::u32(..));
+        let landed = match store.put(Write { key: &stage, condition: &Condition::Any, ..write }, body, None).await {
+            Ok(_) => promote(store, &stage, write, ours).await,
+            Err(error) => Err(error),
+        };
+        remove(store, &stage).await;
+        landed
     };
-    let landed = store.context().retry.run(attempt).await;
-    remove(store, &stage).await;
-    landed
+    store.context().retry.run(attempt).await
 }
 
 pub(super) async fn remove(store: &dyn Store, stage: &str) {

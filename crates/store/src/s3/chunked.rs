@@ -13,7 +13,8 @@ use crate::{
     transport::Body,
 };
 
-const CHUNK_BYTES: u64 = 1 << 20;
+/// Small enough to stay in the cache of a server that buffers each chunk.
+const CHUNK_BYTES: u64 = 256 << 10;
 
 fn chunk_head(size: u64) -> String {
     format!("{size:x}\r\n")

@@ -11,8 +11,6 @@ use crate::{
 };
 
 const SAMPLE: Bytes = Bytes::from_static(b"cartage probe: safe to delete\n");
-/// A probe that is damaged on its way would make a good store look bad, so a bad result must come twice.
-const TRIES: usize = 2;
 
 /// What has been learnt of one bucket. Each question is asked at most once, and only when it matters.
 #[derive(Default)]
@@ -103,23 +101,19 @@ impl S3 {
     }
 
     async fn probe_parts(&self, key: &str) -> Result<Abilities> {
-        for check in [Check::Crc32c, Check::Md5] {
-            for _ in 0..TRIES {
-                let attributes = Attributes::default();
-                let (upload, ()) = try_join(
-                    async { accepted(self.begin(key, &attributes, check).await) },
-                    self.put_sample(key, &Condition::Any, None),
-                )
-                .await?;
-                let Some(upload) = upload else { break };
-                let found = accepted(self.probe_upload(&upload).await).map(Option::flatten);
-                if !matches!(found, Ok(Some(_))) {
-                    self.abort(&upload).await?;
-                }
-                if let Some(abilities) = found? {
-                    return Ok(abilities);
-                }
+        // A part that is damaged on its way makes a good MD5 look bad, so that gets a second chance.
+        for check in [Check::Crc32c, Check::Md5, Check::Md5] {
+            let attributes = Attributes::default();
+            let begun = async { accepted(self.begin(key, &attributes, check).await) };
+            let (Some(upload), ()) = try_join(begun, self.put_sample(key, &Condition::Any, None)).await? else {
+                continue;
+            };
+            let found = accepted(self.probe_upload(&upload).await).map(Option::flatten);
+            if let Ok(Some(abilities)) = found {
+                return Ok(abilities);
             }
+            self.abort(&upload).await?;
+            found?;
         }
         Ok(Abilities { check: Check::Nothing, conditional: false })
     }
