@@ -131,10 +131,16 @@ impl<'a> Session<'a> {
             self.output.note(&format!("resuming {name}"));
         }
         let progress = options.progress.clone();
+        // A mistyped source should not leave a job behind.
+        let mut is_stillborn = false;
         let exit = async {
             let report = progress::show_while(self.output, &progress, work.run_in(&mut job, options)).await?;
             self.print_items(&job, &report, order.purpose).await?;
             let (state, exit) = self.explain(&report, signal.get().copied());
+            is_stillborn = matches!(report.ending, Ending::Incomplete(_)) && job.is_blank();
+            if !matches!(report.ending, Ending::Finished) && !is_stillborn && !is_dry {
+                self.output.note("Run the same command again to go on.");
+            }
             let what = if is_dry { "dry run, nothing changed".into() } else { format!("job {name}") };
             let headline = format!(
                 "{state}: {} in {} ({what})",
@@ -146,7 +152,7 @@ impl<'a> Session<'a> {
             Ok(exit)
         };
         let exit = exit.await;
-        if let Err(error) = job.close().await {
+        if let Err(error) = if is_stillborn { job.remove().await } else { job.close().await } {
             self.output.note(&format!("warning: cannot release the job: {error}"));
         }
         exit
@@ -190,7 +196,7 @@ impl<'a> Session<'a> {
         let receipts = job.receipts(COLUMNS);
         let mut all = receipts.all();
         while let Some(receipt) = all.try_next().await? {
-            match (receipt.stamp.pass == report.pass, self.output.json) {
+            match (receipt.stamp.pass >= report.counted_from_pass, self.output.json) {
                 (true, true) => self.output.item_json(&receipt),
                 (true, false) => line(&receipt).into_iter().for_each(|line| self.output.result(line)),
                 (false, _) => {}
@@ -200,20 +206,17 @@ impl<'a> Session<'a> {
     }
 
     fn explain(&self, report: &Report, signal: Option<u8>) -> (&'static str, Exit) {
-        let (state, exit) = match &report.ending {
-            Ending::Finished => return ("finished", Exit::of_totals(&report.totals)),
+        match &report.ending {
+            Ending::Finished => ("finished", Exit::of_totals(&report.totals)),
             Ending::Interrupted => ("interrupted", signal.map_or(Exit::Resumable, Exit::Signal)),
             Ending::Halted(error) | Ending::Incomplete(error) => {
                 self.output.error(error);
                 match report.ending {
-                    _ if error.is(ErrorKind::Usage) => return ("incomplete", Exit::Usage),
-                    Ending::Halted(_) => ("stopped", Exit::Resumable),
-                    _ => ("incomplete", Exit::Problems),
+                    Ending::Halted(_) if !error.is(ErrorKind::Usage) => ("stopped", Exit::Resumable),
+                    _ => ("incomplete", Exit::of_error(error)),
                 }
             }
-        };
-        self.output.note("Progress is saved. Run the same command again to go on.");
-        (state, exit)
+        }
     }
 }
 

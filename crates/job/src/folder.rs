@@ -2,11 +2,12 @@
 
 use std::{path::PathBuf, sync::Arc};
 
+use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use store::{
-    Condition, Error, ErrorKind, Result, SourceExt, Store,
+    Condition, Entry, Error, ErrorKind, Position, Result, SourceExt, Store,
     checksum::{Algorithm, Checksum},
-    proven,
+    is_reserved, proven,
 };
 
 use crate::{
@@ -30,7 +31,13 @@ pub struct Spec {
 impl Spec {
     /// Such as `copy-photos-3f9a1c2b7d04`.
     pub fn default_name(&self) -> String {
-        let last = self.target.rsplit('/').find(|segment| !segment.is_empty()).unwrap_or_default();
+        let last = self
+            .target
+            .split(" at ")
+            .take(1)
+            .flat_map(|place| place.rsplit('/'))
+            .find(|segment| !segment.is_empty())
+            .unwrap_or_default();
         let label: String = last.chars().filter(char::is_ascii_alphanumeric).take(24).collect();
         let digest = Checksum::of(Algorithm::Sha256, &serde_json::to_vec(self).unwrap_or_default()).hex();
         [&self.kind, &label, &digest[..12]].into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("-")
@@ -73,11 +80,31 @@ impl Job {
     /// Opens the job in `folder`, or creates it. Fails if another process is running it.
     pub async fn open(folder: Arc<dyn Store>, spec: Spec) -> Result<Self> {
         folder.context().own_scratch("job");
+        Self::refuse_foreign(&*folder).await?;
         let ownership = Ownership::take(&folder).await?;
         match Self::load(&*folder, spec).await {
             Ok((id, state)) => Ok(Self { folder, state, id, ownership }),
             Err(error) => ownership.release(&*folder).await.and(Err(error)),
         }
+    }
+
+    /// A job's files must not be strewn among someone's own.
+    async fn refuse_foreign(folder: &dyn Store) -> Result<()> {
+        let is_foreign = |entry: &Entry| {
+            !entry.key.is_empty() && !is_reserved(&entry.key) && !Ownership::FILES.contains(&&*entry.key)
+        };
+        if folder.stat(JOB_FILE).await?.is_none()
+            && folder
+                .list(Position::Start)
+                .try_any(|page| std::future::ready(page.entries.iter().any(is_foreign)))
+                .await?
+            && folder.stat(JOB_FILE).await?.is_none()
+        {
+            return Err(Error::usage("it holds files that are not a job's")
+                .at(folder.address().root)
+                .hint("give --job a new folder"));
+        }
+        Ok(())
     }
 
     async fn load(folder: &dyn Store, spec: Spec) -> Result<(String, State)> {
@@ -114,6 +141,11 @@ impl Job {
         self.state.pass > 0 && !self.state.finished
     }
 
+    /// Whether it has never found an item, and so has nothing to resume or to show.
+    pub fn is_blank(&self) -> bool {
+        self.state.files.is_empty() && self.state.expected.items == 0
+    }
+
     pub fn receipts(&self, columns: &'static [&'static str]) -> Receipts {
         Receipts::new(self.folder.clone(), columns, self.state.files.clone())
     }
@@ -145,8 +177,8 @@ pub struct Status {
     /// The process that is running it now.
     pub runner: Option<String>,
     pub pass: u32,
-    /// The latest pass that [`Self::receipts`] hold.
-    pub compacted_pass: u32,
+    /// Of [`Self::receipts`], those from this pass on make up the last finished result.
+    pub counted_from_pass: u32,
     pub finished: bool,
     pub totals: Totals,
     pub reading: Reading,
@@ -169,12 +201,12 @@ impl Status {
             items_per_second: 0.0,
         };
         let updated = jiff::Timestamp::from_microsecond(state.time_micros).ok().filter(|_| state.pass > 0);
-        let State { pass, compacted_pass, finished, totals, files, .. } = state;
+        let State { pass, counted_from_pass, finished, totals, files, .. } = state;
         Ok(Some(Self {
             spec: file.spec,
             runner,
             pass,
-            compacted_pass,
+            counted_from_pass,
             finished,
             totals,
             reading,

@@ -19,7 +19,7 @@ pub use frame::{decode, encode};
 pub use progress::{Meter, Progress, Reading};
 pub use receipts::{Amount, Cause, FAILED, Receipt, Receipts, Stamp, Totals};
 pub use runner::{Ending, Report, RunOptions};
-pub use task::{Commit, Kind, Next, Task};
+pub use task::{Commit, Kind, Next, Sweep, Task};
 
 /// The version of everything in a job's folder.
 pub const FORMAT: u32 = 1;

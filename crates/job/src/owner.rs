@@ -83,6 +83,8 @@ fn busy(owner: &str) -> Error {
 }
 
 impl Ownership {
+    pub const FILES: [&str; 2] = [LOCK, LEASE];
+
     pub async fn take(folder: &Arc<dyn Store>) -> Result<Self> {
         match local_path(&**folder) {
             Some(path) => Self::lock(path).await.map_err(|error| error.at(path.display())),

@@ -14,12 +14,12 @@ use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    FAILED, Job, Kind, Progress, Receipt, Receipts, Task, Totals,
+    FAILED, Job, Kind, Progress, Receipt, Receipts, Sweep, Task, Totals,
     journal::{self, Draft, Journal},
     owner::worker_name,
     pace::Pacer,
     receipts::compact,
-    state::{Event, Phase, ROOT, TaskId},
+    state::{Event, Phase, ROOT, State, TaskId},
 };
 
 const MAX_RUNNING_TASKS: usize = 16;
@@ -68,6 +68,8 @@ pub enum Ending {
 pub struct Report {
     pub ending: Ending,
     pub pass: u32,
+    /// Once it has finished, the totals are of the receipts from this pass on.
+    pub counted_from_pass: u32,
     pub totals: Totals,
 }
 
@@ -159,8 +161,11 @@ impl Job {
         loop {
             let ending = self.run_pass(&kind, &options, attempt).await?;
             match ending {
-                Some(Ending::Finished) if self.state.resumed && kind.sweeps_after_resume() => {}
-                Some(ending) => return Ok(Report { ending, pass: self.state.pass, totals: self.state.totals.clone() }),
+                Some(Ending::Finished) if self.state.resumed && kind.sweep() != Sweep::None => {}
+                Some(ending) => {
+                    let State { pass, counted_from_pass, .. } = self.state;
+                    return Ok(Report { ending, pass, counted_from_pass, totals: self.state.totals.clone() });
+                }
                 None => {}
             }
         }
@@ -208,7 +213,9 @@ impl Job {
         self.state = std::mem::take(&mut *run.journal.state.lock());
         if matches!(ending, Some(Ending::Finished) | None) {
             let scratch = self.scratch();
-            let compaction = compact(&self.folder, self.state.clone(), &own_history, kind.columns(), &scratch);
+            let counted_from_pass = swept_pass.filter(|_| kind.sweep() == Sweep::Adds).unwrap_or(pass);
+            let state = State { counted_from_pass, ..self.state.clone() };
+            let compaction = compact(&self.folder, state, &own_history, kind.columns(), &scratch);
             match options.interrupt.run_until_cancelled(compaction).await {
                 Some(Ok(state)) => self.state = state,
                 Some(Err(error)) => return Ok(Some(Ending::Halted(error.at("cannot write the receipts")))),

@@ -124,8 +124,8 @@ pub(crate) struct State {
     pub expected: Amount,
     pub all_found: bool,
     pub files: Vec<ReceiptFile>,
-    /// The latest pass that `files` hold.
-    pub compacted_pass: u32,
+    /// The receipts in `files` that count are those from this pass on.
+    pub counted_from_pass: u32,
     pub time_micros: i64,
     pub bytes_per_second: u64,
 }

@@ -27,10 +27,19 @@ pub trait Kind: Send + Sync {
     /// An error of kind `Halt` stops the job. Any other leaves the task open and fails the run once the rest is done.
     async fn run(self: Arc<Self>, task: Task) -> Result<Next>;
 
-    /// Whether a pass that was interrupted is followed by a second, to catch what changed or failed meanwhile.
-    fn sweeps_after_resume(&self) -> bool {
-        false
+    fn sweep(&self) -> Sweep {
+        Sweep::None
     }
+}
+
+/// Whether a pass that was interrupted is followed by a second, to catch what changed or failed meanwhile.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sweep {
+    None,
+    /// The outcomes are those of both passes, so that a failure cannot drop out with its item.
+    Adds,
+    /// The outcomes are those of the second pass alone.
+    Replaces,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -8,7 +8,7 @@ use store::{
 
 use crate::{
     digest::{Digest, Recipe, by_cost},
-    proof::proof_name,
+    proof::{borne_out, proof_name},
     reader::Reader,
     record::{Outcome, Record},
 };
@@ -52,6 +52,10 @@ fn trusted(entry: &Entry) -> impl Iterator<Item = &Claim> {
     entry.claims.iter().filter(|claim| claim.basis != Basis::Recorded)
 }
 
+fn declared(entry: &Entry) -> impl Iterator<Item = &Claim> {
+    entry.claims.iter().filter(|claim| claim.basis == Basis::Declared)
+}
+
 fn is_firm(claim: &Claim) -> bool {
     claim.parts.is_none() && claim.basis != Basis::Guessed
 }
@@ -61,7 +65,7 @@ pub(crate) fn at_sight(source: &Entry, target: &Entry, deep: bool) -> Option<Ver
     let size = target.size?;
     match source.size {
         Some(other) if other != size => return Some(SIZES_DIFFER),
-        Some(0) if source.claims.iter().all(|claim| claim.basis != Basis::Declared) => {
+        Some(0) if declared(source).next().is_none() => {
             return Some(Verdict::Same {
                 proofs: ["empty".into(), "empty".into()],
                 size,
@@ -75,8 +79,12 @@ pub(crate) fn at_sight(source: &Entry, target: &Entry, deep: bool) -> Option<Ver
     if pairs().any(|(a, b)| is_firm(a) && is_firm(b) && a.algorithm() == b.algorithm() && !a.equals(b)) {
         return Some(BYTES_DIFFER);
     }
+    if !declared(source).all(|ours| trusted(target).any(|theirs| ours.equals(theirs))) {
+        return None;
+    }
     let (ours, theirs) = pairs().find(|(ours, theirs)| ours.equals(theirs))?;
-    let checksums = ours.parts.is_none().then_some(ours.checksum).into_iter().collect();
+    let shared = pairs().filter(|(ours, theirs)| ours.equals(theirs) && ours.parts.is_none());
+    let checksums = shared.map(|(ours, _)| ours.checksum).collect();
     Some(Verdict::Same { proofs: [proof_name(ours), proof_name(theirs)], size, checksums })
 }
 
@@ -139,6 +147,9 @@ pub(crate) async fn compare(sides: &mut [Side<'_>; 2], deep: bool) -> Result<Ver
     if let Some(verdict) = at_sight(&sides[0].info.entry, &sides[1].info.entry, deep) {
         return Ok(verdict);
     }
+    if declared(&sides[0].info.entry).next().is_some() {
+        return Box::pin(against_declared(sides, deep)).await;
+    }
     // Reading a file against the ETag in a listing takes no request at all.
     if !deep && let Some(verdict) = read_one(sides, |side| side.is(Nature::Disk), true).await? {
         return Ok(verdict);
@@ -158,6 +169,36 @@ pub(crate) async fn compare(sides: &mut [Side<'_>; 2], deep: bool) -> Result<Ver
         return Ok(BYTES_DIFFER);
     }
     read_both(sides).await
+}
+
+/// The user has said what the bytes must be, so the source need not be asked. All that was said must hold.
+async fn against_declared([source, target]: &mut [Side<'_>; 2], deep: bool) -> Result<Verdict> {
+    target.look_closer().await?;
+    if let Some(verdict) = at_sight(&source.info.entry, &target.info.entry, deep) {
+        return Ok(verdict);
+    }
+    let claims: Vec<_> = declared(&source.info.entry).collect();
+    let recipe = Recipe::new(&claims.iter().map(|claim| claim.algorithm()).collect::<Vec<_>>());
+    let mut previous = None::<Digest>;
+    for _ in 0..target.reader.lease.resources.retry.retries.max(2) {
+        let digest = target.read(&recipe).await?;
+        if let Some(claim) = borne_out(&source.info.entry.claims, &digest) {
+            return Ok(Verdict::Same {
+                proofs: [proof_name(claim), READ.into()],
+                size: digest.size,
+                checksums: digest.whole,
+            });
+        }
+        if target.is(Nature::Disk) || previous.is_some_and(|previous| previous.agrees_with(&digest)) {
+            return Ok(BYTES_DIFFER);
+        }
+        previous = Some(digest);
+    }
+    Err(unsteady())
+}
+
+fn unsteady() -> Error {
+    Error::failed("each read gave different bytes").hint("check the network")
 }
 
 async fn read_one(
@@ -187,11 +228,11 @@ async fn read_one(
 
 /// A difference counts once each side is on a disk or has read the same twice.
 async fn read_both(sides: &mut [Side<'_>; 2]) -> Result<Verdict> {
-    async fn read(side: &mut Side<'_>, recipe: &Recipe, again: bool) -> Result<(Digest, bool)> {
+    async fn read(side: &mut Side<'_>, again: bool) -> Result<(Digest, bool)> {
         let (digest, is_steady) = match side.digest.take() {
             Some(known) if !again || side.is(Nature::Disk) => (known, side.is(Nature::Disk)),
             known => {
-                let digest = side.read(recipe).await?;
+                let digest = side.read(&Recipe::new(ALSO)).await?;
                 let is_steady = side.is(Nature::Disk) || known.is_some_and(|known| known.agrees_with(&digest));
                 (digest, is_steady)
             }
@@ -200,19 +241,15 @@ async fn read_both(sides: &mut [Side<'_>; 2]) -> Result<Verdict> {
         Ok((digest, is_steady))
     }
     let [source, target] = sides;
-    let declared: Vec<_> =
-        source.info.entry.claims.iter().filter(|claim| claim.basis == Basis::Declared).copied().collect();
-    let mut recipe = Recipe::new(ALSO);
-    recipe.whole.extend(declared.iter().map(Claim::algorithm));
     for round in 0..source.reader.lease.resources.retry.retries.max(2) {
         let ((ours, ours_steady), (theirs, theirs_steady)) =
-            (read(source, &recipe, round > 0).await?, read(target, &recipe, round > 0).await?);
-        if ours.agrees_with(&theirs) && declared.iter().all(|claim| ours.bears_out(claim) != Some(false)) {
+            (read(source, round > 0).await?, read(target, round > 0).await?);
+        if ours.agrees_with(&theirs) {
             return Ok(Verdict::Same { proofs: [READ.into(), READ.into()], size: ours.size, checksums: ours.whole });
         }
         if ours_steady && theirs_steady {
             return Ok(BYTES_DIFFER);
         }
     }
-    Err(Error::failed("each read gave different bytes").hint("check the network"))
+    Err(unsteady())
 }

@@ -26,6 +26,14 @@ pub(crate) struct Digest {
 }
 
 impl Digest {
+    pub async fn of(chunks: &[Bytes], recipe: &Recipe) -> Self {
+        let mut digester = Digester::new(recipe, Some(crate::memory::size_of(chunks)));
+        for chunk in chunks {
+            digester.update(chunk).await;
+        }
+        digester.finish().await
+    }
+
     pub fn of_parts(parts: Vec<Part>) -> Self {
         Self { size: parts.iter().map(|part| part.span.size()).sum(), whole: Checksums::combined(&parts), parts }
     }

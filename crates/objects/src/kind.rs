@@ -4,7 +4,7 @@ use std::{any::Any, sync::Arc};
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use job::{Job, Kind, Next, Report, RunOptions, Task, pace::Pacer};
+use job::{Job, Kind, Next, Report, RunOptions, Sweep, Task, pace::Pacer};
 use serde::{Deserialize, Serialize};
 use store::{Entry, Error, MIB, Nature, Result, stream::StreamSource};
 
@@ -31,6 +31,8 @@ pub struct CopyOptions {
     /// Read a second time what offers no checksum, or fail it.
     pub require_proof: bool,
     pub dry_run: bool,
+    /// Read what is already in the target, and trust no receipt or stored checksum.
+    pub deep: bool,
 }
 
 impl CopyOptions {
@@ -112,9 +114,7 @@ impl ObjectJob {
         {
             return Err(Error::usage("--older and --newer need a source that can be listed with its times"));
         }
-        if matches!(purpose, Purpose::Copy(_)) {
-            places.refuse_overlap()?;
-        }
+        places.refuse_overlap()?;
         let resources = Resources::new(pacer, places.target.context().retry, &tuning);
         Ok(Arc::new(Self { places, filter, purpose, tuning, resources, list_sample: ListSample::default() }))
     }
@@ -146,8 +146,12 @@ impl Kind for ObjectJob {
         }
     }
 
-    fn sweeps_after_resume(&self) -> bool {
+    fn sweep(&self) -> Sweep {
         let is_used_up = |source: &dyn Any| source.downcast_ref::<StreamSource>().is_some_and(StreamSource::is_used_up);
-        self.writes() && !self.places.origins.iter().any(|origin| is_used_up(&*origin.source))
+        match self.purpose {
+            Purpose::Verify { .. } => Sweep::Replaces,
+            _ if self.places.origins.iter().any(|origin| is_used_up(&*origin.source)) => Sweep::None,
+            Purpose::Copy(_) => Sweep::Adds,
+        }
     }
 }

@@ -2,13 +2,15 @@
 
 use std::{path::Path, sync::Arc};
 
+use futures_util::TryStreamExt;
 use job::Receipt;
 use store::{
-    Address, Context, Entry, Error, ErrorKind, Location, Obstacle, Result, Source, Store,
+    Address, Context, Entry, Error, ErrorKind, Location, Obstacle, Position, Result, Source, Store,
     local::{self, Local},
     s3::{self, S3},
     stream::StreamSource,
 };
+use tokio::sync::OnceCell;
 
 use crate::{UrlList, record::Record};
 
@@ -45,10 +47,27 @@ impl Access {
             return if metadata.is_dir() { Ok(None) } else { Ok(Some((access.open(&parent).await?, name))) };
         }
         let store = self.open(&parent).await?;
-        match store.stat(&name).await {
+        let look = async {
+            let Some(info) = store.stat(&name).await? else { return Ok(None) };
+            let beneath = store
+                .beneath(&format!("{name}/"))
+                .list(Position::Start)
+                .try_any(|page| async move { !page.entries.is_empty() });
+            let is_prefix =
+                beneath.await.or_else(|error| if error.is(ErrorKind::Denied) { Ok(false) } else { Err(error) })?;
+            match (is_prefix, info.entry.size) {
+                (false, _) => Ok(Some((store, name))),
+                // Some tools mark a folder with an empty object of its name.
+                (true, Some(0)) => Ok(None),
+                (true, _) => Err(Error::usage("both an object and a prefix have this name").hint(format!(
+                    "add a slash for the prefix; for the object, name {parent} with --include /{name} --exclude /{name}/"
+                ))),
+            }
+        };
+        match look.await {
             // A policy may allow `a/` and not `a`.
             Err(error) if error.is(ErrorKind::Denied) => Ok(None),
-            found => Ok(found.map_err(|error| error.at(location))?.map(|_| (store, name))),
+            single => single.map_err(|error| error.at(location)),
         }
     }
 }
@@ -87,11 +106,20 @@ pub struct Origin {
     pub(crate) prefix: String,
     /// Takes the place of the only item's key in the target.
     rename: Option<String>,
+    /// Whether the target has an object in the way of the folder that these items go to.
+    pub(crate) lies_under_a_file: OnceCell<bool>,
 }
 
 impl Origin {
     fn new(source: Arc<dyn Source>, names: Option<Vec<String>>) -> Self {
-        Self { label: describe(&source.address()), source, names, prefix: String::new(), rename: None }
+        Self {
+            label: describe(&source.address()),
+            source,
+            names,
+            prefix: String::new(),
+            rename: None,
+            lies_under_a_file: OnceCell::new(),
+        }
     }
 
     /// A folder, a prefix, or one file or object.

@@ -46,22 +46,42 @@ pub(crate) async fn prove(
     first: &Digest,
     must_prove: bool,
 ) -> Result<Finding> {
-    let (entry, nature) = (&info.entry, reader.source.nature());
+    if let Some(finding) = after_one_read(reader, info, first, must_prove)? {
+        return Ok(finding);
+    }
+    let recipe = second_recipe(reader, info, recipe, first).await?;
+    let second = Box::pin(reader.survey(info, &recipe)).await?;
+    after_two_reads(reader, info, first, second).await
+}
+
+/// `None` if it takes a second read.
+pub(crate) fn after_one_read(
+    reader: &Reader,
+    info: &Info,
+    first: &Digest,
+    must_prove: bool,
+) -> Result<Option<Finding>> {
+    let entry = &info.entry;
     if let Some(size) = entry.size.filter(|&size| size != first.size) {
         return Err(wrong_size(first.size, size));
     }
     if let Some(claim) = borne_out(&entry.claims, first) {
-        return Ok(Finding::Proven(proof_name(claim)));
+        return Ok(Some(Finding::Proven(proof_name(claim))));
     }
-    match nature {
-        Nature::Disk => Ok(Finding::Proven("unchanged".into())),
-        Nature::Web | Nature::Stream if entry.claims.is_empty() && !must_prove => Ok(Finding::Unproven),
-        Nature::Stream => Err(entry.claims.iter().find(|claim| first.bears_out(claim) == Some(false)).map_or_else(
-            || Error::failed("a stream cannot be read twice to prove it").hint("pass --expect-sha256"),
-            contradiction,
-        )),
-        Nature::Web | Nature::Bucket => Box::pin(read_again(reader, info, recipe, first)).await,
+    match reader.source.nature() {
+        Nature::Disk => Ok(Some(Finding::Proven("unchanged".into()))),
+        Nature::Web | Nature::Stream if entry.claims.is_empty() && !must_prove => Ok(Some(Finding::Unproven)),
+        Nature::Stream => Err(entry
+            .claims
+            .iter()
+            .find(|claim| first.bears_out(claim) == Some(false))
+            .map_or_else(unprovable_stream, contradiction)),
+        Nature::Web | Nature::Bucket => Ok(None),
     }
+}
+
+pub(crate) fn unprovable_stream() -> Error {
+    Error::failed("a stream cannot be read twice to prove it").hint("pass --expect-sha256")
 }
 
 pub(crate) fn wrong_size(actual: u64, expected: u64) -> Error {
@@ -70,7 +90,7 @@ pub(crate) fn wrong_size(actual: u64, expected: u64) -> Error {
 }
 
 /// What the user declared must all hold. Of the source's own claims one is enough: stores do keep wrong ones.
-fn borne_out<'a>(claims: &'a [Claim], digest: &Digest) -> Option<&'a Claim> {
+pub(crate) fn borne_out<'a>(claims: &'a [Claim], digest: &Digest) -> Option<&'a Claim> {
     let holds = |claim: &&Claim| digest.bears_out(claim) == Some(true);
     let declared = claims.iter().filter(|claim| claim.basis == Basis::Declared);
     match declared.clone().max_by_key(|claim| claim.algorithm()) {
@@ -79,14 +99,19 @@ fn borne_out<'a>(claims: &'a [Claim], digest: &Digest) -> Option<&'a Claim> {
     }
 }
 
-async fn read_again(reader: &Reader, info: &Info, recipe: &Recipe, first: &Digest) -> Result<Finding> {
+/// Checks every claim, not only the cheapest.
+pub(crate) async fn second_recipe(reader: &Reader, info: &Info, recipe: &Recipe, first: &Digest) -> Result<Recipe> {
     let entry = &info.entry;
     // The same cuts as before, so that a damaged part can be told from the rest.
     let mut recipe = Recipe { part_size: first.parts.get(1).map(|part| part.span.range.start), ..recipe.clone() };
     for claim in &entry.claims {
         recipe.add(claim, &*reader.source, entry).await?;
     }
-    let second = reader.survey(info, &recipe).await?;
+    Ok(recipe)
+}
+
+pub(crate) async fn after_two_reads(reader: &Reader, info: &Info, first: &Digest, second: Digest) -> Result<Finding> {
+    let entry = &info.entry;
     if !second.agrees_with(first) {
         return Ok(Finding::Unsteady(second));
     }

@@ -37,7 +37,7 @@ pub(crate) struct Resources {
     pub parts: Pool,
     /// Reserved while a connection is held. With one pool for both, each kind could wait on the other for ever.
     pub bodies: Pool,
-    /// For reads that only hash, which an item may need while it holds a body.
+    /// For reads that only hash.
     surveys: Pool,
     pub large: Arc<Semaphore>,
 }
@@ -196,13 +196,13 @@ impl Reader {
 
     async fn survey_in_order(&self, info: &Info, recipe: &Recipe) -> Result<Digest> {
         let read = || async {
-            let mut body = self.open(&info.entry.key, &info.entry.version).await?.body;
             let _memory = self
                 .lease
                 .resources
                 .surveys
                 .reserve(info.entry.size.unwrap_or(u64::MAX).min(STREAMING_BYTES / 2))
                 .await?;
+            let mut body = self.open(&info.entry.key, &info.entry.version).await?.body;
             let mut digester = Digester::new(recipe, info.entry.size);
             while let Some(chunk) = body.try_next().await? {
                 digester.update(&chunk).await;
@@ -216,15 +216,9 @@ impl Reader {
         let spans = Span::all(size, recipe.part_size.unwrap_or(part_size_for(size))).collect();
         let (reader, info, algorithms) = (self.clone(), info.clone(), recipe.of_each_part());
         let read = move |span: Span| {
-            let (mut body, algorithms) = (reader.range(&info, span.range.clone()), algorithms.clone());
-            async move {
-                let mut hasher = Hasher::new(algorithms, span.size());
-                while let Some(chunk) = body.try_next().await? {
-                    hasher.update(&chunk).await;
-                }
-                Ok(Part { span, etag: String::new(), checksums: hasher.finish().await })
-            }
-            .boxed()
+            let checksums =
+                Hasher::new(algorithms.iter().copied(), span.size()).consume(reader.range(&info, span.range.clone()));
+            checksums.map_ok(|checksums| Part { span, etag: String::new(), checksums }).boxed()
         };
         let parts = self.lease.spread(spans, STREAMING_BYTES, read).try_buffer_unordered(PARTS_IN_FLIGHT);
         let mut parts: Vec<_> = parts.map_ok(|(part, _memory)| part).try_collect().await?;

@@ -142,7 +142,7 @@ impl Record {
             Some(_) => declared.all(|claim| claim.holds(&self.checksums, &[]) == Some(true)),
             None => source.volume == self.source_volume,
         };
-        matches!(self.outcome, Outcome::Copied | Outcome::Present | Outcome::Unverified)
+        matches!(self.outcome, Outcome::Copied | Outcome::Present | Outcome::Unverified | Outcome::Same)
             && same_item
             && !target.version.is_empty()
             && target.version == self.target_version

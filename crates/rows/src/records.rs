@@ -45,8 +45,14 @@ impl Records {
             return parquet_records(file);
         }
         let top: Vec<_> = lines(&file)?.take(HEADER_SEARCH_LINES).collect::<Result<_>>()?;
-        if top.iter().find(|(_, text)| !text.is_empty()).is_some_and(|(_, text)| text.starts_with('{')) {
-            return Ok(Self(Box::new(lines(&file)?.map(|line| json_record(line?)))));
+        match top.iter().find(|(_, text)| !is_blank(text)) {
+            Some((_, text)) if text.starts_with('{') => {
+                return Ok(Self(Box::new(lines(&file)?.map(|line| json_record(line?)))));
+            }
+            Some((line, text)) if text == "[" || text.starts_with("[{") => {
+                return Err(at_line(*line, "a JSON array").hint("write one object to a line, as `jq -c '.[]'` does"));
+            }
+            _ => {}
         }
         let header = top.iter().find_map(|(line, text)| {
             // The separator that makes the most columns, since any of them "finds" a header with only one.
@@ -107,6 +113,10 @@ fn lines(file: &File) -> Result<impl Iterator<Item = Result<(u64, String)>> + Se
     }))
 }
 
+fn is_blank(line: &str) -> bool {
+    line.is_empty() || line.starts_with('#')
+}
+
 fn column_name(text: &str) -> String {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
@@ -121,13 +131,13 @@ fn split(line: &str, separator: u8) -> Vec<String> {
 }
 
 fn record<N: AsRef<str>, V: AsRef<str>>(line: u64, cells: impl Iterator<Item = (N, V)>) -> Record {
-    let cells = cells.map(|(name, value)| (column_name(name.as_ref()), value.as_ref().trim().to_owned()));
+    let cells = cells.map(|(name, value)| (column_name(name.as_ref()), value.as_ref().to_owned()));
     Record { line, cells: cells.filter(|(_, value)| !value.is_empty()).collect() }
 }
 
 fn plain_record(line: u64, main: &str, text: &str) -> Record {
     let unquoted = text.strip_prefix('"').and_then(|text| text.strip_suffix('"')).unwrap_or(text);
-    record(line, [(main, unquoted)].into_iter().filter(|_| !text.starts_with('#')))
+    record(line, [(main, unquoted)].into_iter().filter(|_| !is_blank(text)))
 }
 
 fn csv_records(file: &File, header_line: u64, separator: u8, names: Vec<String>) -> Result<Records> {
@@ -149,14 +159,14 @@ fn csv_records(file: &File, header_line: u64, separator: u8, names: Vec<String>)
         if row.iter().any(|cell| cell.trim().contains(['\n', '\r']) && cell.contains(char::from(separator))) {
             return Err(at_line(line, "a quoted cell runs on over the next rows").hint("check for a missing quote"));
         }
-        Ok(record(line, names.iter().zip(&row)))
+        Ok(record(line, names.iter().zip(row.iter().map(str::trim))))
     });
     Ok(Records(Box::new(rows)))
 }
 
 fn json_record((line, text): (u64, String)) -> Result<Record> {
     use serde_json::Value;
-    let object: serde_json::Map<String, Value> = if text.is_empty() {
+    let object: serde_json::Map<String, Value> = if is_blank(&text) {
         Default::default()
     } else {
         serde_json::from_str(&text)

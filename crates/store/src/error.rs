@@ -108,6 +108,7 @@ impl From<io::Error> for Error {
             Some(Errno::MFILE | Errno::NFILE) => {
                 plain(ErrorKind::Transient).hint("raise `ulimit -n` or lower --concurrency")
             }
+            Some(Errno::PIPE) => Self::failed("the program that was reading the output stopped before its end"),
             Some(Errno::NOENT) => plain(ErrorKind::NotFound),
             Some(Errno::ACCESS | Errno::PERM) => plain(ErrorKind::Denied).hint("check its permissions"),
             _ => plain(ErrorKind::Failed),

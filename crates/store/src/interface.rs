@@ -49,6 +49,12 @@ pub trait Store: Source {
     /// Fails unless the store would keep an object of this size under exactly this name. It may write a probe.
     async fn check_name(&self, key: &str, size: u64) -> Result<()>;
 
+    /// Whether an object has the name of a folder on the way to `key`, if that is a prefix (also above the root), or else
+    /// whether objects lie beneath `key`. A store that would refuse such a write by itself need not look.
+    async fn clashes(&self, _key: &str) -> Result<bool> {
+        Ok(false)
+    }
+
     /// Whether `f` and `f/g` can both be stored and listed. It may write a probe.
     async fn holds_file_and_folder(&self) -> Result<bool>;
 
@@ -58,6 +64,11 @@ pub trait Store: Source {
 
     /// Makes one attempt, since the body cannot be replayed. Fails with `NotFound` if the upload is gone.
     async fn put_part(&self, upload: &UploadId, span: &Span, body: ByteStream) -> Result<PartReply>;
+
+    /// Whether parts that an earlier process wrote are still as it left them. A bucket checks that on completion.
+    async fn still_has(&self, _upload: &UploadId, _parts: &[Part]) -> Result<bool> {
+        Ok(true)
+    }
 
     async fn complete(&self, upload: &UploadId, parts: &[Part], write: Write<'_>) -> Result<Written>;
 

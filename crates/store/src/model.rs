@@ -222,6 +222,7 @@ pub struct Part {
 pub struct CopySource {
     pub(crate) path: String,
     pub(crate) version: String,
+    pub(crate) size: Option<u64>,
     pub(crate) customer_key: Option<crate::s3::CustomerKey>,
 }
 

@@ -42,6 +42,9 @@ pub struct Args {
     /// Read a second time what offers no checksum, or fail it
     #[arg(long)]
     require_proof: bool,
+    /// Read what is already in the target, and trust no receipt or stored checksum
+    #[arg(long)]
+    deep: bool,
     /// Say what would be copied, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -79,7 +82,12 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
         (_, true) => Replace::IfNewer,
         _ => Replace::Never,
     };
-    let purpose = Purpose::Copy(CopyOptions { replace, require_proof: args.require_proof, dry_run: args.dry_run });
+    let purpose = Purpose::Copy(CopyOptions {
+        replace,
+        require_proof: args.require_proof,
+        dry_run: args.dry_run,
+        deep: args.deep,
+    });
     session.run(Order { origins, target: target.clone(), purpose, merge: args.merge, part_size: args.part_size }).await
 }
 
@@ -102,9 +110,10 @@ async fn open_origins(args: &Args, sources: &[Location], session: &Session<'_>) 
 
 async fn pipe(args: &Args, origins: &[Origin], session: &Session<'_>, output: &Output) -> Result<Exit> {
     output.leave_stdout_to_data();
-    let ([origin], false) = (origins, args.dry_run) else {
-        return Err(Error::usage("standard output takes one file or object, and no --dry-run"));
-    };
+    let [origin] = origins else { return Err(Error::usage("only one file or object can go to standard output")) };
+    if args.dry_run {
+        return Err(Error::usage("a copy to standard output has no dry run"));
+    }
     let (progress, retry) = (Arc::default(), session.source.context.retry);
     let piping =
         objects::pipe(origin, tokio::io::stdout(), session.pacer.clone(), &progress, retry, args.require_proof);

@@ -24,6 +24,9 @@ enum Action {
         /// Only those last run before this age or date
         #[arg(long, value_name = "AGE|DATE", default_value = "30d", value_parser = parse_cutoff)]
         older: Cutoff,
+        /// Stopped jobs too; their partial files and open uploads stay where they are
+        #[arg(long)]
+        stopped: bool,
         /// Say which would go, and delete none
         #[arg(long)]
         dry_run: bool,
@@ -39,9 +42,9 @@ struct Found {
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     let (mut jobs, exit) = find_all(output).await?;
     let mut heading = "";
-    if let Some(Action::Prune { older, dry_run }) = &args.action {
+    if let Some(Action::Prune { older, stopped, dry_run }) = &args.action {
         let is_old = |status: &Status| status.updated.is_some_and(|time| Time::from(time) < older.time);
-        jobs.retain(|job| state(&job.status) == "finished" && is_old(&job.status));
+        jobs.retain(|job| job.status.runner.is_none() && (job.status.finished || *stopped) && is_old(&job.status));
         for Found { folder, status, .. } in jobs.iter().filter(|_| !dry_run) {
             Job::open(folder.clone(), status.spec.clone()).await?.remove().await?;
         }

@@ -84,7 +84,7 @@ async fn list(status: &Status, outcomes: &[String], output: &Output) -> Result<(
     let receipts = status.receipts(COLUMNS);
     let mut all = receipts.all();
     while let Some(receipt) = all.try_next().await? {
-        if receipt.stamp.pass < status.compacted_pass
+        if receipt.stamp.pass < status.counted_from_pass
             || !outcomes.iter().any(|outcome| outcome == "all" || *outcome == receipt.outcome)
         {
             continue;

@@ -5,12 +5,12 @@ mod limits;
 mod stores;
 mod web;
 
-use std::ffi::OsStr;
+use std::{ffi::OsStr, path::Path};
 
 use clap::{builder::TypedValueParser, error::ErrorKind};
 pub use filters::FilterArgs;
 pub use limits::LimitArgs;
-use store::Location;
+use store::{Error, Location};
 pub use stores::{JobStoreArgs, StoreArgs};
 pub use web::WebArgs;
 
@@ -23,6 +23,18 @@ impl TypedValueParser for LocationParser {
 
     fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<Location, clap::Error> {
         let location = text.to_str().map_or_else(|| Ok(Location::Local(text.into())), str::parse);
-        location.map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")))
+        location
+            .and_then(refuse_mistyped_remote)
+            .map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")))
+    }
+}
+
+/// `s3:/bucket` and rclone's `remote:bucket` would otherwise make a local folder, and report success.
+fn refuse_mistyped_remote(location: Location) -> store::Result<Location> {
+    let Location::Local(path) = &location else { return Ok(location) };
+    match path.iter().next().filter(|first| first.as_encoded_bytes().contains(&b':') && !Path::new(first).exists()) {
+        Some(_) => Err(Error::usage("a location with a colon is neither a URL nor a path that exists")
+            .hint("write s3://bucket/prefix, or put ./ before a local name")),
+        None => Ok(location),
     }
 }

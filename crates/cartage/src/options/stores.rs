@@ -138,10 +138,10 @@ impl StoreArgs {
 #[command(next_help_heading = "Job")]
 pub struct JobStoreArgs {
     /// The S3 endpoint of the job's folder [default: the target's]
-    #[arg(long, value_name = "URL", alias = "endpoint")]
+    #[arg(long, value_name = "URL")]
     job_endpoint: Option<String>,
     /// The AWS profile for the job's folder [default: the target's]
-    #[arg(long, value_name = "NAME", alias = "profile")]
+    #[arg(long, value_name = "NAME")]
     job_profile: Option<String>,
 }
 

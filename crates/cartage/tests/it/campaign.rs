@@ -58,7 +58,10 @@ impl Chaos {
             let mut rng = chaos.rng.lock().unwrap().fork();
             let possible: Vec<_> = Fault::ALL.into_iter().filter(|fault| fault.can_strike(request)).collect();
             match rng.choice(possible).filter(|_| rng.u8(..8) == 0 && !chaos.is_calm.load(SeqCst)) {
-                Some(fault) => (chaos.struck.lock().unwrap().insert(fault), fault.strike(request, &pass, &mut rng)).1,
+                Some(fault) => {
+                    chaos.struck.lock().unwrap().insert(fault);
+                    fault.strike(request, &pass, &mut rng)
+                }
                 None => pass(request),
             }
         })

@@ -97,3 +97,18 @@ fn a_target_that_appears_after_the_listing_is_not_lost() {
         assert_eq!((bucket.bytes("a"), bucket.keys().len(), bucket.uploads().len()), ("theirs".into(), 1, 0));
     }
 }
+
+#[test]
+fn deep_mends_a_target_that_has_rotted_unseen() {
+    let bucket = Bucket::on(Service::Minio);
+    let rot = Server::proxy(&bucket.endpoint, |request, pass| {
+        match request.is_download() && request.path().ends_with("bad") {
+            true => pass(request).with_body("ROT"),
+            false => pass(request),
+        }
+    });
+    let (world, line) = (World::at(&rot.url), format!("copy src {}", bucket.url("")));
+    ["src/good", "src/bad"].iter().for_each(|name| world.write(name, "one"));
+    world.run(&line).gives(0, "copied=2");
+    assert_eq!(world.run(&format!("{line} --deep")).gives(0, "copied=1 present=1").field("bad", "outcome"), "copied");
+}

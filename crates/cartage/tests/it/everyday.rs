@@ -100,11 +100,14 @@ fn a_source_that_does_not_exist_is_an_error_and_an_empty_folder_is_not() {
     world.run(&format!("copy {} out", bucket.url("a"))).exits(1).says("nothing is stored there");
     world.run("copy s3://no-such-bucket/a out").exits(1).says("NoSuchBucket");
     world.run("copy nowhere out").exits(1).says("nowhere: No such file");
+    assert_eq!(world.run("jobs").summary()["items"], 0);
     fs::create_dir(world.path("empty")).unwrap();
     world.run("copy empty out").gives(0, "");
     for wrong in [
         "copy only",
         "copy empty gs://b",
+        "copy empty s3:/b",
+        "copy empty remote:b",
         "copy empty http://127.0.0.1:1/",
         "copy - empty",
         "copy empty out --update --overwrite",

@@ -17,8 +17,10 @@ use crate::world::*;
 fn strike_once(bucket: &Bucket, fault: Fault, aim: fn(&Request) -> bool) -> Server {
     let seen = Mutex::new(HashSet::new());
     Server::proxy(&bucket.endpoint, move |request, pass| {
-        let identity =
-            (request.method.clone(), request.path().to_owned(), request.query("partNumber"), request.is_completion());
+        // Each attempt at staging ends its name differently.
+        let path =
+            if request.is_scratch() { request.path().rsplit_once('-').unwrap_or_default().0 } else { request.path() };
+        let identity = (request.method.clone(), path.to_owned(), request.query("partNumber"), request.is_completion());
         match fault.can_strike(request) && aim(request) && seen.lock().unwrap().insert(identity) {
             true => fault.strike(request, pass, &mut fastrand::Rng::with_seed(1)),
             false => pass(request),
@@ -109,7 +111,7 @@ fn an_error_inside_a_200_is_never_taken_for_success() {
     });
     let (world, line) = (World::at(&proxy.url), format!("copy src {} --retries 1", bucket.url("")));
     plant(&world);
-    world.run(&line).gives(1, "copied=1").says("InternalError").says("Progress is saved");
+    world.run(&line).gives(1, "copied=1").says("InternalError").says("Run the same command again");
     world.run(&line).gives(1, "copied=1 failed=1");
     assert_eq!((bucket.keys(), bucket.uploads()), (vec!["small".into()], vec![]));
 }

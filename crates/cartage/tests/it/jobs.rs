@@ -85,6 +85,8 @@ fn a_job_folder_is_not_copied_along_nor_used_for_another_job() {
     assert_eq!(world.names("out"), ["a"]);
     world.run("copy src elsewhere --job src/job").exits(2).says("it holds another job");
     world.run("copy src out --job .").exits(2);
+    world.run("copy src new --job out").exits(2).says("not a job's");
+    assert_eq!(world.names("out"), ["a"]);
 }
 
 #[test]
@@ -113,4 +115,34 @@ fn a_terminal_gets_a_bar_with_the_rate_and_the_time_left() {
         .says("0/1 items")
         .says("iB/s, ")
         .says(" s left");
+}
+
+#[test]
+fn a_resumed_verify_answers_for_the_target_as_it_is_now() {
+    let (world, bucket, proxy, open) = gated_source();
+    bucket.keys().iter().for_each(|key| world.write(key, "data"));
+    let line = format!("verify src {} --deep --job job", bucket.url("src/"));
+    let first = world.start(&line);
+    wait_for_items(&world, "job", 40);
+    drop(first);
+    bucket.delete("src/early1");
+    bucket.put("src/early2", "DATA");
+    open.store(true, SeqCst);
+    proxy.take_log();
+    world.run(&line).gives(1, "different=1 missing=1 same=58");
+    assert!(!proxy.take_log().iter().any(|request| request.path().contains("early3")));
+}
+
+#[test]
+fn a_resumed_copy_does_not_claim_what_someone_else_put_there_meanwhile() {
+    let (world, bucket, _proxy, open) = gated_source();
+    let line = format!("copy {} out --job job", bucket.url("src/"));
+    let first = world.start(&line);
+    wait_for_items(&world, "job", 40);
+    drop(first);
+    world.write("out/late50", "data");
+    open.store(true, SeqCst);
+    world.run(&line).gives(0, "copied=59 present=1");
+    bucket.put("src/late50", "newer");
+    world.run(&line).gives(1, "conflict=1 present=59");
 }

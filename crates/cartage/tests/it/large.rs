@@ -114,9 +114,53 @@ fn offset_of(request: &Request) -> Option<usize> {
 }
 
 fn wait_for_saved_parts(world: &World, parts: usize) {
-    // Each checkpoint is a frame with this tag, beside one for each segment and three for the tasks and the upload.
-    let frames = |file: &Vec<u8>| file.windows(8).filter(|window| window == b"cartage\0").count().saturating_sub(1);
-    wait_until(|| world.tree("job/journal").values().map(frames).sum::<usize>() >= parts + 5);
+    // A checkpoint is a frame of format 1, and that of a part goes on with its variant, its number and its offset.
+    let is_saved = |number: usize| {
+        let start =
+            [b"cartage\0\x01\0\0\0\x01".as_slice(), &[number as u8, if number == 1 { 0 } else { 0x80 }]].concat();
+        world.tree("job/journal").values().any(|file| file.windows(start.len()).any(|window| window == start))
+    };
+    wait_until(|| (1..=parts).all(is_saved));
+}
+
+#[test]
+fn a_partial_file_that_was_tampered_with_is_not_trusted() {
+    let (bucket, data) = (Bucket::on(Service::Minio), bytes(1, 32 * MIB));
+    bucket.put_parts("big", data.chunks(8 * MIB), &[]);
+    let gate = Gate::new(&bucket.endpoint, 24 * MIB);
+    let (world, line) = (World::at(&gate.server.url), format!("copy {} out --job job", bucket.url("")));
+    let first = world.start(&line);
+    wait_for_saved_parts(&world, 3);
+    drop(first);
+    world.write(&format!("out/{}", world.names("out")[0]), "");
+    gate.open.store(true, SeqCst);
+    world.run(&line).gives(0, "copied=1");
+    assert!(world.tree("out") == [("big".into(), data)].into());
+}
+
+#[test]
+fn another_programs_upload_survives_a_resume_and_a_refused_abort_does_not_jam_the_job() {
+    let bucket = Bucket::on(Service::Minio);
+    let gate = Gate::new(&bucket.endpoint, 8 * MIB);
+    let strict =
+        Server::proxy(&gate.server.url, |request, pass| match request.method == "DELETE" && !request.is_scratch() {
+            true => Response::s3_error(403, "AccessDenied"),
+            false => pass(request),
+        });
+    let (world, line) = (World::at(&strict.url), format!("copy src {} --job job", bucket.url("")));
+    world.write("src/big", bytes(1, 16 * MIB));
+    let first = world.start(&line);
+    wait_for_saved_parts(&world, 1);
+    drop(first);
+    bucket.begin("big", &[]);
+    world.write("src/big", bytes(2, 16 * MIB));
+    gate.open.store(true, SeqCst);
+    strict.take_log();
+    world.run(&line).gives(0, "copied=1").says("cannot abort upload");
+    assert_eq!(
+        strict.take_log().iter().filter(|request| request.method == "DELETE" && !request.is_scratch()).count(),
+        1
+    );
 }
 
 #[test]
@@ -166,7 +210,9 @@ fn a_resumed_copy_drops_the_parts_of_a_source_that_has_changed_or_gone() {
             Some(data) => world.write("src/big", data),
             None => std::fs::remove_file(world.path("src/big")).unwrap(),
         }
-        world.run(&line).exits(0);
+        world
+            .run(&line)
+            .gives(i32::from(replacement.is_none()), if replacement.is_some() { "copied=1" } else { "failed=1" });
         assert!(bucket.contents() == world.tree("src") && bucket.uploads().is_empty());
     }
 }

@@ -36,6 +36,7 @@ fn every_usual_spelling_of_a_table_gives_the_same_result() {
         format!("\u{feff}Downloads, week 3\n\nMD5 , Notes, Size ,URL,Key\n,,,,\n{upper},\"a, b\",\"1,234\", {url} ,caf\u{e9}\n\n").into(),
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
         format!("{clean}{clean}").into(),
+        clean.replace(",1234,", ",1.234E+03,").into(),
         format!("\n{{\"URL\": \"{url}\", \"key\": \"caf\u{e9}\", \"size\": 1234.0, \"md5\": \"{md5}\", \"sha256\": null}}").into(),
         Table { version: 0, columns }.encode().unwrap().into(),
     ];
@@ -61,6 +62,8 @@ fn a_list_that_cannot_be_right_is_refused_by_line_before_any_download() {
         (format!("url,checksum\n{url}/a,abc\n"), "line 2: cannot check the column `checksum`"),
         (format!("{url}/one/a\n{url}/two/a\n"), "lines 1 and 2 would both be stored as"),
         (format!("{url}/folder/\n"), "line 1: the URL does not end in a file name"),
+        (format!("url,size\n{url}/a,1.2E+03\n"), "line 2: the size `1.2E+03`"),
+        ("[\n]".into(), "line 1: a JSON array"),
         ("url,key\n".into(), "the list has no URLs"),
     ] {
         world.write("list", list);

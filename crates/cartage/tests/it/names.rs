@@ -140,7 +140,7 @@ fn all_that_is_not_a_plain_file_has_an_outcome_and_a_reason() {
     };
     let plain = run("copy src out --json").gives(1, "copied=1 failed=3 skipped=4");
     for (key, reason) in [
-        ("caf\\xe9", "not UTF-8"),
+        ("caf\\xe9\0", "not UTF-8"),
         ("locked/", "Permission denied"),
         ("unreadable", "Permission denied"),
         ("link", "symbolic link"),
@@ -170,4 +170,32 @@ fn names_that_a_disk_folds_together_are_reported_and_neither_is_lost() {
     mount.finish();
     run.gives(1, "copied=2 failed=2").says("treats as the same");
     assert_eq!(tree, [("A".into(), b"src/A".into()), ("Dir/x".into(), b"src/Dir/x".into())].into());
+}
+
+#[test]
+fn an_object_never_hides_the_prefix_of_the_same_name() {
+    let (world, bucket) = World::with_bucket(Service::Moto);
+    [("marked", ""), ("marked/x", "x"), ("both", "object"), ("both/x", "x")]
+        .iter()
+        .for_each(|(key, body)| bucket.put(key, body));
+    world.run(&format!("copy {} out", bucket.url("marked"))).gives(0, "copied=1");
+    world.run(&format!("copy {} out", bucket.url("both"))).exits(2).says("both an object and a prefix");
+    world.run(&format!("copy {} out --include /both --exclude /both/", bucket.url(""))).gives(0, "copied=1");
+    assert_eq!(world.names("out"), ["both", "x"]);
+}
+
+#[test]
+fn a_forgotten_slash_does_not_hide_a_backup() {
+    for service in [Service::Minio, Service::Seaweed] {
+        let (world, bucket) = World::with_bucket(service);
+        world.write("src/a", "x");
+        for (first, second, target) in [("src", "src/a", "one"), ("src/a", "src", "two")] {
+            world.run(&format!("copy {first} {}", bucket.url(target))).gives(0, "copied=1");
+            world
+                .run(&format!("copy {second} {} --overwrite", bucket.url(target)))
+                .gives(1, "conflict=1")
+                .says("collides");
+        }
+        assert_eq!(bucket.keys(), ["one/a", "two"]);
+    }
 }

@@ -235,3 +235,20 @@ fn a_server_that_never_finishes_its_handshake_meets_the_connect_limit() {
     );
     World::new().run(&line).gives(1, "failed=1").says("--connect-timeout");
 }
+
+#[test]
+fn second_reads_never_wait_on_the_memory_that_first_reads_hold() {
+    let (site, world) = (Server::start(|_| Response::new(200, "data").delivered(Delivery::Chunked)), World::new());
+    world.write("list", (0..60).map(|n| format!("{}/{n}\n", site.url)).collect::<String>());
+    world.start("copy --from-list list out --require-proof").finish().gives(0, "copied=60");
+}
+
+#[test]
+fn a_target_is_present_only_if_every_listed_checksum_holds() {
+    let (site, world) = (Server::start(|_| Response::new(200, "data")), World::new());
+    world.write("out/a", "data");
+    for (sha256_of, code, outcome) in [("other", 1, "conflict=1"), ("data", 0, "present=1")] {
+        world.write("list", format!("url,md5,sha256\n{}/a,{},{}", site.url, md5_hex(b"data"), sha256_hex(sha256_of)));
+        world.run("copy --from-list list out").gives(code, outcome);
+    }
+}

@@ -103,3 +103,14 @@ fn two_folders_are_compared_by_reading() {
         .for_each(|(name, content)| world.write(name, content));
     assert_eq!(world.run("verify a b").gives(1, "different=1 same=1").proofs("y"), "read read");
 }
+
+#[test]
+fn a_place_is_not_a_copy_of_itself() {
+    let (world, bucket) = World::with_bucket(Service::Minio);
+    world.write("a/x", "x");
+    std::os::unix::fs::symlink("a", world.path("b")).unwrap();
+    bucket.put("p/x", "x");
+    for line in ["a b".into(), "a/x b/x".into(), format!("{0} {0}/", bucket.url("p"))] {
+        world.run(&format!("verify {line}")).exits(2).says("is the source");
+    }
+}

@@ -64,26 +64,26 @@ pub(crate) async fn compact(
         receipt.stamp = stamp;
         while let Some(earlier) = next_old.take_if(|earlier| earlier.identity() <= receipt.identity()) {
             if earlier.identity() < receipt.identity() {
-                keep(&earlier, state.pass, &mut writer, &mut totals).await?;
+                keep(&earlier, state.counted_from_pass, &mut writer, &mut totals).await?;
             }
             next_old = old.try_next().await?;
         }
-        keep(&receipt, state.pass, &mut writer, &mut totals).await?;
+        keep(&receipt, state.counted_from_pass, &mut writer, &mut totals).await?;
     }
     while let Some(earlier) = next_old {
-        keep(&earlier, state.pass, &mut writer, &mut totals).await?;
+        keep(&earlier, state.counted_from_pass, &mut writer, &mut totals).await?;
         next_old = old.try_next().await?;
     }
     (state.files, state.totals, state.finished) = (writer.finish().await?, totals, state.tasks.is_empty());
-    (state.uncompacted.start, state.compacted_pass) = (state.uncompacted.end, state.pass);
+    state.uncompacted.start = state.uncompacted.end;
     journal::save_snapshot(&**folder, frame::encode(&state)?).await?;
     remove_unused(&**folder, &state).await?;
     Ok(state)
 }
 
 /// An item that this pass no longer saw keeps its receipt, but is not counted.
-async fn keep(receipt: &Receipt, pass: u32, writer: &mut Writer<'_>, totals: &mut Totals) -> Result<()> {
-    if receipt.stamp.pass == pass {
+async fn keep(receipt: &Receipt, from_pass: u32, writer: &mut Writer<'_>, totals: &mut Totals) -> Result<()> {
+    if receipt.stamp.pass >= from_pass {
         totals.add(receipt);
     }
     writer.push(receipt).await

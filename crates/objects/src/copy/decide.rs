@@ -38,13 +38,24 @@ impl Transfer<'_> {
         if self.options.dry_run && self.store.nature() == Nature::Bucket {
             return Ok(None);
         }
-        self.store.check_name(key, self.entry().size.unwrap_or(1)).await?;
-        if at.item.clashes && !matches!(at.item.target, Seen::Found(_)) && !self.store.holds_file_and_folder().await? {
+        if !matches!(at.item.target, Seen::Found(_))
+            && self.clashes().await?
+            && !self.store.holds_file_and_folder().await?
+        {
             let reason =
                 "it collides with another name: the target cannot hold a file and a folder that are called the same";
             return Ok(Some(self.conflict(reason)));
         }
+        self.store.check_name(key, self.entry().size.unwrap_or(1)).await?;
         Ok(None)
+    }
+
+    /// The walk sees clashes within its listings, but not above them, nor where it lists nothing.
+    async fn clashes(&self) -> Result<bool> {
+        let origin = self.at.origin();
+        Ok(self.at.item.clashes
+            || *origin.lies_under_a_file.get_or_try_init(|| self.store.clashes(&origin.prefix)).await?
+            || origin.names.is_some() && self.store.clashes(&self.at.target_key).await?)
     }
 
     pub(super) async fn decide(&self, mut existing: Entry) -> Result<Decision> {
@@ -59,25 +70,30 @@ impl Transfer<'_> {
             Nature::Disk => self.at.source.stat(&self.entry().key).await?.entry,
             _ => self.entry().clone(),
         };
-        if let Some(prior) = prior.filter(|prior| self.options.accepts(prior) && prior.still_holds(&source, &existing))
+        if let Some(prior) = prior
+            .filter(|prior| !self.options.deep && self.options.accepts(prior) && prior.still_holds(&source, &existing))
         {
             return settled(prior.clone().carried_forward());
         }
         let unchanged = prior.filter(|prior| prior.target_version == existing.version);
         // What we proved of this version of the target spares us reading it.
         existing.claims.extend(
-            unchanged.iter().flat_map(|prior| prior.checksums.iter()).map(|sum| Claim::whole(sum, Basis::Computed)),
+            unchanged
+                .iter()
+                .filter(|_| !self.options.deep)
+                .flat_map(|prior| prior.checksums.iter())
+                .map(|sum| Claim::whole(sum, Basis::Computed)),
         );
         let same_item =
             |prior: &&Record| prior.written && prior.source_volume.is_some() && prior.source_volume == source.volume;
         let ours = unchanged.filter(same_item).map(|prior| prior.target_version.clone());
 
         let mut sides = [Side::new(&self.at.source, source.clone()), Side::new(&self.at.target, existing)];
-        let verdict = compare(&mut sides, false).await?;
+        let verdict = compare(&mut sides, self.options.deep).await?;
         let [source, target] = sides.map(|side| side.info.entry);
         let is_ours = ours.as_ref() == Some(&target.version);
         if let Verdict::Same { .. } = verdict {
-            let just_written = self.appeared_since_the_kill(&target);
+            let just_written = self.appeared_since_the_kill(&target) && self.bears_our_stamp().await?;
             let outcome = if just_written { Outcome::Copied } else { Outcome::Present };
             return settled(Record {
                 written: just_written || is_ours,
@@ -129,11 +145,21 @@ impl Transfer<'_> {
         Ok(false)
     }
 
-    /// By the times of the files, which a listing of a bucket does not show.
+    /// What we write gets the source's modification time, which another writer's copy is unlikely to have.
+    async fn bears_our_stamp(&self) -> Result<bool> {
+        let (source, target) = self.times().await?;
+        Ok(source.is_none() || source == target)
+    }
+
     async fn source_is_newer(&self) -> Result<bool> {
-        let source = self.at.source.stat(&self.entry().key).await?.attributes.modified;
-        let target = self.at.target.stat(&self.at.target_key).await?.attributes.modified;
+        let (source, target) = self.times().await?;
         Ok(self.nature() == Nature::Stream
             || source.zip(target).is_some_and(|(source, target)| is_newer(source, target)))
+    }
+
+    /// The times of the files, which a listing of a bucket does not show.
+    async fn times(&self) -> Result<(Option<Time>, Option<Time>)> {
+        let source = self.at.source.stat(&self.entry().key).await?.attributes.modified;
+        Ok((source, self.at.target.stat(&self.at.target_key).await?.attributes.modified))
     }
 }

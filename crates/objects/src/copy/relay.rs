@@ -11,9 +11,9 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::Transfer;
 use crate::{
-    digest::{Digester, Recipe, SMALL_BYTES},
+    digest::{Digest, Digester, Recipe, SMALL_BYTES},
     memory::{Cutter, Reservation, size_of},
-    proof::{prove, wrong_size},
+    proof::{Finding, after_one_read, after_two_reads, prove, second_recipe, unprovable_stream, wrong_size},
     record::Record,
 };
 
@@ -66,7 +66,7 @@ impl Transfer<'_> {
     ) -> Result<Record> {
         let (at, size) = (self.at, info.entry.size);
         if self.options.require_proof && self.nature() == Nature::Stream && info.entry.claims.is_empty() {
-            return Err(Error::failed("a stream cannot be read twice to prove it").hint("pass --expect-sha256"));
+            return Err(unprovable_stream());
         }
         let first_size = match size {
             Some(size) if size <= SMALL_BYTES => size,
@@ -89,15 +89,35 @@ impl Transfer<'_> {
             return Box::pin(self.send_stream(&info, &recipe, (head, memory), cutter, condition)).await;
         }
         drop(cutter);
-        let mut digester = Digester::new(&recipe, Some(size_of(&head)));
-        for chunk in &head {
-            digester.update(chunk).await;
-        }
-        let digest = digester.finish().await;
-        let proof = prove(&at.source, &info, &recipe, &digest, self.options.require_proof).await?.steady()?;
+        let digest = Digest::of(&head, &recipe).await;
+        let (finding, head, _memory) = match after_one_read(&at.source, &info, &digest, self.options.require_proof)? {
+            Some(finding) => (finding, head, memory),
+            None => {
+                // To hold memory while waiting for a connection would deadlock with items that do the opposite.
+                drop((head, memory));
+                Box::pin(self.read_again(&info, &recipe, &digest)).await?
+            }
+        };
+        let proof = finding.steady()?;
         let write = Write { key: &at.target_key, attributes: &self.attributes(&info).await?, condition };
         let landed = proven::put(self.store, write, &head, &digest.whole).await?;
         Ok(self.record(&info, digest, proof, landed))
+    }
+
+    async fn read_again(
+        &self,
+        info: &Info,
+        recipe: &Recipe,
+        first: &Digest,
+    ) -> Result<(Finding, Vec<Bytes>, Reservation)> {
+        let source = &self.at.source;
+        let recipe = second_recipe(source, info, recipe, first).await?;
+        let mut cutter = Cutter::new(source.open(&info.entry.key, &info.entry.version).await?.body);
+        let memory = self.at.job.resources.bodies.reserve(first.size).await?;
+        // One byte more shows a body that has grown.
+        let chunks = cutter.take(first.size + 1).await?;
+        drop(cutter);
+        Ok((after_two_reads(source, info, first, Digest::of(&chunks, &recipe).await).await?, chunks, memory))
     }
 
     /// A part of a stream is held until the store has it, since it cannot be read again.

@@ -23,7 +23,11 @@ enum Step {
     Begun(UploadId, Option<Layout>),
     /// With the state of the checksums that take the parts in order.
     Part(Part, Option<SavedHasher>),
+    /// Whether an upload may have been begun whose id was never saved.
+    Doubt(bool),
 }
+
+const DOUBT_STEP: u32 = u32::MAX;
 
 #[derive(Clone)]
 pub(super) struct Progress {
@@ -38,11 +42,13 @@ pub(super) struct OpenUpload<'a> {
     at: &'a Assignment,
     progress: Mutex<Option<Progress>>,
     advanced: AtomicBool,
+    /// An earlier process died while it was beginning an upload.
+    in_doubt: bool,
 }
 
 impl<'a> OpenUpload<'a> {
     pub fn load(at: &'a Assignment) -> Result<Self> {
-        let mut progress = None;
+        let (mut progress, mut in_doubt) = (None, false);
         for step in at.task.checkpoints(at.slot)? {
             match (step, &mut progress) {
                 (Step::Begun(id, layout), _) => {
@@ -54,9 +60,10 @@ impl<'a> OpenUpload<'a> {
                     progress.hasher = hasher;
                 }
                 (Step::Part(..), None) => {}
+                (Step::Doubt(doubt), _) => in_doubt = doubt,
             }
         }
-        Ok(Self { at, progress: Mutex::new(progress), advanced: AtomicBool::new(false) })
+        Ok(Self { at, progress: Mutex::new(progress), advanced: AtomicBool::new(false), in_doubt })
     }
 
     pub fn is_open(&self) -> bool {
@@ -82,7 +89,7 @@ impl<'a> OpenUpload<'a> {
     /// A killed process may have begun an upload, or a small file, that it never got to save.
     pub async fn clear_unsaved(&self) -> Result<()> {
         let (at, target) = (self.at, &*self.at.job.places.target);
-        let may_have_begun = at.large.is_some() || at.item.entry.size.is_none() || target.nature() == Nature::Disk;
+        let may_have_begun = self.in_doubt || target.nature() == Nature::Disk;
         if may_have_begun && target.check_name(&at.target_key, 0).await.is_ok() {
             // A name that the target refuses cannot have been begun.
             let cleared = Upload::clear_unsaved(target, &at.target_key).await;
@@ -96,18 +103,28 @@ impl<'a> OpenUpload<'a> {
     /// Takes up the saved upload if it has this layout, and else begins a new one.
     pub async fn open(&self, layout: Option<Layout>, begin: impl Future<Output = Result<Upload>>) -> Result<Progress> {
         let saved = self.progress.lock().clone();
-        if let Some(saved) = saved.filter(|saved| layout.is_some() && saved.layout == layout) {
+        if let Some(saved) = saved.filter(|saved| layout.is_some() && saved.layout == layout)
+            && saved.upload.still_has(&saved.parts).await?
+        {
             return Ok(saved);
         }
         self.abort().await?;
+        let mut commit = Commit::default();
+        commit.checkpoint(self.at.slot, DOUBT_STEP, &Step::Doubt(true))?;
+        self.commit_durably(commit).await?;
         let progress = Progress { upload: begin.await?, layout: layout.clone(), parts: Vec::new(), hasher: None };
         *self.progress.lock() = Some(progress.clone());
         let mut commit = Commit::default();
         commit.checkpoint(self.at.slot, 0, &Step::Begun(progress.upload.id().clone(), layout))?;
-        self.at.task.commit(commit).await?;
-        // No part goes out before the id is durable: that is how an upload with no owner is told from someone else's.
-        self.at.task.flush().await?;
+        commit.checkpoint(self.at.slot, DOUBT_STEP, &Step::Doubt(self.in_doubt))?;
+        // No part goes out before the id is durable, so an upload that we lose is always an empty one.
+        self.commit_durably(commit).await?;
         Ok(progress)
+    }
+
+    async fn commit_durably(&self, commit: Commit) -> Result<()> {
+        self.at.task.commit(commit).await?;
+        self.at.task.flush().await
     }
 
     pub async fn save(&self, part: &Part, hasher: Option<SavedHasher>) -> Result<()> {
@@ -123,10 +140,23 @@ impl<'a> OpenUpload<'a> {
 
     pub async fn abort(&self) -> Result<()> {
         let Some(upload) = self.progress.lock().as_ref().map(|progress| progress.upload.clone()) else { return Ok(()) };
-        upload.abort().await?;
+        match upload.abort().await {
+            // A refusal would be the same on every rerun, and must not keep the job from ending.
+            Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Failed | ErrorKind::Unsupported) => {
+                let UploadId { key, id, .. } = upload.id();
+                self.at
+                    .job
+                    .places
+                    .target
+                    .context()
+                    .observer
+                    .warn(&format!("cannot abort upload {id} of {key}: {error}"));
+            }
+            aborted => aborted?,
+        }
         self.completed();
         let mut commit = Commit::default();
-        commit.clear(self.at.slot);
+        commit.clear(self.at.slot).checkpoint(self.at.slot, DOUBT_STEP, &Step::Doubt(self.in_doubt))?;
         self.at.task.commit(commit).await
     }
 

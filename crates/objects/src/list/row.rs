@@ -99,7 +99,7 @@ impl Row {
                 Error::usage(format!("the {name} is not {} hex digits, nor their base64", 2 * algorithm.size_bytes()))
                     .hint("a spreadsheet may have taken it for a number")
             };
-            row.checksums.push(Checksum::parse(algorithm, text).ok_or_else(invalid)?);
+            row.checksums.push(Checksum::parse(algorithm, text.trim()).ok_or_else(invalid)?);
         }
         // To pass over a column of checksums would be to skip a check that the user asked for.
         let unknown = cells
@@ -151,10 +151,19 @@ fn parse_url(text: &str) -> Result<Url> {
 
 /// A count of bytes is whole, so groups of three digits can only be thousands.
 fn parse_size(text: &str) -> Result<u64> {
+    let text = text.trim();
     let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zero| text.strip_suffix(zero)).unwrap_or(text);
     let groups: Vec<_> = whole.split([',', '.', '\'', '’', '_', ' ', '\u{a0}', '\u{202f}']).collect();
     let is_grouped =
         groups.len() == 1 || (1..=3).contains(&groups[0].len()) && groups[1..].iter().all(|group| group.len() == 3);
-    let size = groups.concat().parse().ok().filter(|_| is_grouped);
+    let size = groups.concat().parse().ok().filter(|_| is_grouped).or_else(|| without_exponent(text));
     size.ok_or_else(|| Error::usage(format!("the size `{text:.40}` is not an exact number of bytes")))
+}
+
+/// `1.234E+03` has all its digits. `1.2E+03` may have lost some.
+fn without_exponent(text: &str) -> Option<u64> {
+    let (mantissa, exponent) = text.split_once(['e', 'E'])?;
+    let (whole, fraction) = mantissa.split_once(['.', ',']).unwrap_or((mantissa, ""));
+    let (digits, rest) = fraction.split_at_checked(exponent.parse().ok()?)?;
+    [whole, digits].concat().parse().ok().filter(|_| rest.bytes().all(|digit| digit == b'0'))
 }

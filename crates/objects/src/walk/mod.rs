@@ -118,7 +118,7 @@ impl Walk<'_> {
             if !found_any && next.is_none() {
                 return Err(Error::new(ErrorKind::NotFound, "nothing is stored there")
                     .at(&self.origin.label)
-                    .hint("check the spelling of the source"));
+                    .hint("check its spelling; for wildcards, use --include"));
             }
             // An object that has the prefix itself as its name stands for the folder.
             entries.retain(|entry| !entry.key.is_empty() || entry.size != Some(0));
@@ -231,11 +231,11 @@ impl Walk<'_> {
     async fn triage(&self, mut items: Vec<Item>) -> Result<Commit> {
         items.retain(|item| self.job.filter.admits(&item.entry));
         let priors = match self.job.purpose {
-            Purpose::Copy(_) => {
+            Purpose::Verify { .. } if self.task.swept_pass().is_none() => vec![None; items.len()],
+            _ => {
                 let keys: Vec<_> = items.iter().map(|item| self.origin.target_key(&item.entry.key)).collect();
                 self.task.history().find(&self.origin.label, &keys).await?
             }
-            Purpose::Verify { .. } => vec![None; items.len()],
         };
         let (mut commit, mut batch, mut amount) = (Commit::default(), Vec::new(), Amount::default());
         for (mut item, prior) in items.into_iter().zip(priors) {
@@ -280,13 +280,18 @@ impl Walk<'_> {
             }
             (Some(Obstacle::NotData(_)), Seen::OnlyInTarget, _) => None,
             (Some(obstacle), ..) => Some(Record::blocked(obstacle, entry)),
-            (None, Seen::Found(found), Purpose::Verify { deep }) => verify::from_listings(entry, found, deep),
+            (None, Seen::Found(found), Purpose::Verify { deep }) => {
+                let prior = item.prior.take().filter(|prior| unreported && prior.still_holds(entry, found));
+                prior.map(|prior| *prior).or_else(|| verify::from_listings(entry, found, deep))
+            }
             (None, Seen::Found(found), Purpose::Copy(options)) => {
                 // A URL that the interrupted pass fetched is not fetched again to see whether it has changed since.
                 let just_fetched = unreported && self.origin.source.nature() == Nature::Web;
                 let holds =
                     |prior: &Record| prior.still_holds(entry, found) || just_fetched && prior.is_of(entry, found);
-                let prior = item.prior.take_if(|prior| options.accepts(prior) && holds(prior))?;
+                let prior = item
+                    .prior
+                    .take_if(|prior| (unreported || !options.deep) && options.accepts(prior) && holds(prior))?;
                 Some(if unreported { *prior } else { prior.carried_forward() })
             }
             _ => None,

@@ -1,4 +1,5 @@
 use bytes::Bytes;
+use futures_util::TryStreamExt;
 use md5::Md5;
 use serde::{Deserialize, Serialize};
 use sha1::Sha1;
@@ -8,6 +9,7 @@ use sha2::{
 };
 
 use super::{Algorithm, Checksum, Checksums, md5_lanes::Lane};
+use crate::{ByteStream, Result};
 
 /// Below this, waiting for other streams to share vector lanes with costs more than it saves.
 const SHARED_MD5_FROM_BYTES: u64 = 2 << 10;
@@ -54,6 +56,13 @@ impl Hasher {
             checksums.extend([Checksum::of_digest(Algorithm::Md5, &lane.finish().await)]);
         }
         checksums
+    }
+
+    pub async fn consume(mut self, mut body: ByteStream) -> Result<Checksums> {
+        while let Some(chunk) = body.try_next().await? {
+            self.update(&chunk).await;
+        }
+        Ok(self.finish().await)
     }
 
     pub async fn digest(algorithms: impl IntoIterator<Item = Algorithm>, chunks: &[Bytes]) -> Checksums {

@@ -83,7 +83,7 @@ fn or_exists(made: rustix::io::Result<()>) -> rustix::io::Result<()> {
 pub(super) fn split(key: &str) -> Result<(&str, &str)> {
     let odd = |segment: &str| matches!(segment, "" | "." | "..") || segment.contains('\0');
     if key.strip_suffix('/').unwrap_or(key).split('/').any(odd) {
-        return Err(Error::failed("a disk cannot hold a name with `//`, `.` or `..` in its path")
+        return Err(Error::failed("a disk cannot hold a name with `//`, `.`, `..` or a NUL in its path")
             .hint("rename it at the source, or leave it out with --exclude"));
     }
     Ok(key.split_at(key.rfind('/').map_or(0, |slash| slash + 1)))

@@ -165,6 +165,8 @@ impl Name {
             is_utf8 &= chunk.invalid().is_empty();
             text.extend(chunk.invalid().escape_ascii().map(char::from));
         }
+        // No real name holds a NUL, so this key cannot be another file's.
+        text.extend((!is_utf8).then_some('\0'));
         text.extend(is_folder.then_some('/'));
         Self { text: text.into(), is_utf8 }
     }

@@ -19,7 +19,10 @@ use super::{
     folders::{Folder, split},
     read::FOLDER_VERSION,
 };
-use crate::{checksum::Checksum, *};
+use crate::{
+    checksum::{Algorithm, Checksum, Hasher},
+    *,
+};
 
 #[async_trait]
 impl Store for Local {
@@ -96,6 +99,21 @@ impl Store for Local {
         }
         self.0.committer.commit(Commit { folder, file: Some(file), rename: None }).await?;
         Ok(PartReply::default())
+    }
+
+    /// Anyone can touch a partial file while no job is running, so it is read back.
+    async fn still_has(&self, upload: &UploadId, parts: &[Part]) -> Result<bool> {
+        let draft = [split(&upload.key)?.0, &upload.id].concat();
+        for part in parts {
+            let read = async {
+                let options = ReadOptions { range: Some(part.span.range.clone()), version: None };
+                Hasher::new([Algorithm::Crc32c], part.span.size()).consume(self.read(&draft, options).await?.body).await
+            };
+            if !read.await.is_ok_and(|checksums| checksums.agree_with(&part.checksums)) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     async fn complete(&self, upload: &UploadId, parts: &[Part], write: Write<'_>) -> Result<Written> {

@@ -4,7 +4,6 @@ mod staged;
 mod upload;
 
 use bytes::Bytes;
-use futures_util::TryStreamExt;
 
 pub use upload::Upload;
 
@@ -175,13 +174,8 @@ impl Ours<'_> {
 
     async fn read_back(self, store: &dyn Store, entry: &Entry) -> Result<bool> {
         let read = || async {
-            let mut body =
-                store.read(&entry.key, ReadOptions { range: None, version: Some(&entry.version) }).await?.body;
-            let mut hasher = Hasher::new(self.checksums.iter().map(|checksum| checksum.algorithm), self.size);
-            while let Some(chunk) = body.try_next().await? {
-                hasher.update(&chunk).await;
-            }
-            Ok(hasher.finish().await)
+            let body = store.read(&entry.key, ReadOptions { range: None, version: Some(&entry.version) }).await?.body;
+            Hasher::new(self.checksums.iter().map(|checksum| checksum.algorithm), self.size).consume(body).await
         };
         // The way back can do damage too, so a difference counts only once it is seen twice alike.
         let mut previous = None;

@@ -50,6 +50,10 @@ impl Upload {
         &self.id
     }
 
+    pub async fn still_has(&self, parts: &[Part]) -> Result<bool> {
+        self.store.still_has(&self.id, parts).await
+    }
+
     /// Makes one attempt. The part's checksums include `also`, and are those of the bytes that the store holds.
     pub async fn put_part(&self, span: &Span, mut body: ByteStream, also: &[Algorithm]) -> Result<Part> {
         let (sender, mut receiver) = mpsc::channel(1);

@@ -1,5 +1,7 @@
 //! Names that are legal in S3, but that stores built on a file tree change, hide or empty while answering 200.
 
+use futures_util::future::try_join_all;
+
 use super::{S3, probe::accepted};
 use crate::*;
 
@@ -66,6 +68,10 @@ impl Quirk {
     }
 }
 
+pub(super) fn is_odd(full_key: &str) -> bool {
+    full_key.len() > MAX_KEY_BYTES || Quirk::ALL.iter().any(|quirk| quirk.shows_in(full_key, 0))
+}
+
 impl S3 {
     pub(super) async fn check_key(&self, full_key: &str, size: u64) -> Result<()> {
         if full_key.len() > MAX_KEY_BYTES {
@@ -78,6 +84,22 @@ impl S3 {
             }
         }
         Ok(())
+    }
+
+    pub(super) async fn find_clash(&self, key: &str) -> Result<bool> {
+        if self.client.endpoint.is_aws() {
+            return Ok(false);
+        }
+        if !key.is_empty() && !key.ends_with('/') {
+            return Ok(!self.list_page(&format!("{key}/"), &Position::Start).await?.entries.is_empty());
+        }
+        let (bucket, path) = (Self { prefix: String::new(), ..self.clone() }, self.full_key(key));
+        let folders = path.match_indices('/').map(|(slash, _)| &path[..slash]).filter(|folder| !folder.is_empty());
+        let found = try_join_all(folders.map(|folder| bucket.stat(folder))).await?;
+        let Some(file) = found.into_iter().flatten().next() else { return Ok(false) };
+        // The probe must go beside that object: beneath it, the probe itself would do the harm.
+        let prefix = file.entry.key[..file.entry.key.rfind('/').map_or(0, |slash| slash + 1)].into();
+        Self { prefix, ..bucket }.keeps(Quirk::FileAndFolder).await.map(|_| true)
     }
 
     pub(super) async fn keeps(&self, quirk: Quirk) -> Result<bool> {

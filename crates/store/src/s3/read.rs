@@ -37,6 +37,8 @@ impl Source for S3 {
         match self.client.fetch(&call, |headers, _| Ok(self.info(key, content::content_length(headers), headers))).await
         {
             Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
+            // A store that refuses the name holds no such object.
+            Err(error) if error.is(ErrorKind::Failed) && super::names::is_odd(&self.full_key(key)) => Ok(None),
             // SeaweedFS answers for a folder that merely has objects in it, with an ETag of no parts.
             Ok(info) if key.ends_with('/') && info.entry.version.ends_with("-0") => Ok(None),
             info => info.map(Some),

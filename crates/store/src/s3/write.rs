@@ -36,6 +36,12 @@ impl Store for S3 {
         self.check_key(&self.full_key(key), size).await
     }
 
+    async fn clashes(&self, key: &str) -> Result<bool> {
+        self.find_clash(key).await.or_else(|error| {
+            if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Failed) { Ok(false) } else { Err(error) }
+        })
+    }
+
     async fn holds_file_and_folder(&self) -> Result<bool> {
         self.keeps(super::names::Quirk::FileAndFolder).await
     }
@@ -58,7 +64,7 @@ impl Store for S3 {
                 Ok([id]) => return Ok(UploadId { key: key.into(), id, check }),
                 Err(error) => {
                     // The store may have begun an upload whose id we never heard.
-                    if error.is_retryable() {
+                    if error.is(ErrorKind::Transient) {
                         self.clear_unsaved(key).await?;
                     }
                     backoff.wait(error).await?;
@@ -99,7 +105,7 @@ impl Store for S3 {
         self.remove(self.upload_call(Method::DELETE, upload)).await
     }
 
-    /// No part is sent before the id is saved, so an upload that has parts is not ours to abort.
+    /// No part is sent before the id is saved, so an upload that has parts is someone else's.
     async fn clear_unsaved(&self, key: &str) -> Result<()> {
         for upload in self.uploads(key).await? {
             let call = self.upload_call(Method::GET, &upload).query("max-parts", "1");
@@ -153,6 +159,7 @@ impl Store for S3 {
                 utf8_percent_encode(&source.full_key(&entry.key), PATH_ESCAPES)
             ),
             version: entry.version.clone(),
+            size: entry.size,
             customer_key: match &theirs.config.encryption {
                 Encryption::Customer(key) => Some(key.clone()),
                 _ => None,
@@ -179,8 +186,11 @@ impl Store for S3 {
     }
 
     async fn copy_part(&self, from: &CopySource, upload: &UploadId, span: &Span) -> Result<PartReply> {
-        let call = copy_source(self.part_call(upload, span)?, from)?;
-        let call = call.header("x-amz-copy-source-range", content::range_header(&span.range))?;
+        let mut call = copy_source(self.part_call(upload, span)?, from)?;
+        // AWS takes no range of an object below 5 MB, not even the whole of it.
+        if from.size != Some(span.size()) {
+            call = call.header("x-amz-copy-source-range", content::range_header(&span.range))?;
+        }
         let [etag] = self.client.fetch(&call, |_, body| xml::fields(body, "CopyPartResult", ["ETag"])).await?;
         Ok(md5_reply(unquote(&etag)))
     }

@@ -23,13 +23,13 @@ pub fn run(bench: &Bench) {
 
 fn keys(bench: &Bench) {
     let server = Server::start(generator::answer);
-    let endpoints = format!("--src-endpoint {} --dst-endpoint {}", server.url, server.url);
+    let sink = Server::start(generator::answer);
+    let endpoints = format!("--src-endpoint {} --dst-endpoint {}", server.url, sink.url);
     for count in [1_000_000, 10_000_000] {
         let cost = bench.measure(&format!("cartage verify s3://keys-{count}/ s3://keys-{count}/ {endpoints}"));
         print("verify, from a generator", &format!("{count} keys"), cost);
         bench.forget_jobs();
     }
-    let sink = Server::start(generator::answer);
     let most = std::env::var("BENCH_COPY_KEYS").map_or(1_000_000, |count| count.parse().unwrap());
     for count in [most / 10, most] {
         let line = format!(
