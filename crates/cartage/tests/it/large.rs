@@ -118,7 +118,8 @@ fn wait_for_saved_parts(world: &World, parts: usize) {
     let is_saved = |number: usize| {
         let start =
             [b"cartage\0\x01\0\0\0\x01".as_slice(), &[number as u8, if number == 1 { 0 } else { 0x80 }]].concat();
-        world.tree("job/journal").values().any(|file| file.windows(start.len()).any(|window| window == start))
+        let mut segments = world.tree("job/journal").into_iter().filter(|(name, _)| !name.starts_with('.'));
+        segments.any(|(_, file)| file.windows(start.len()).any(|window| window == start))
     };
     wait_until(|| (1..=parts).all(is_saved));
 }
