@@ -5,6 +5,7 @@ mod job_folders;
 mod options;
 mod output;
 mod progress;
+mod runtimes;
 mod session;
 mod units;
 
@@ -13,7 +14,6 @@ use std::{num::NonZero, process::ExitCode};
 use clap::{Parser, Subcommand};
 use output::{Exit, Output};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-use tokio::runtime::{Builder, Runtime};
 
 /// Reuses freed buffers without going back to the kernel, which glibc does for every large one.
 #[global_allocator]
@@ -31,7 +31,7 @@ struct Cli {
     /// Show no progress
     #[arg(long, short, global = true, help_heading = "Output")]
     quiet: bool,
-    /// Threads that move and hash bytes [default: half the cores]
+    /// Threads that move and hash bytes [default: one a core for parts, half as many for the rest]
     #[arg(long, global = true, value_name = "N", help_heading = "Limits")]
     threads: Option<NonZero<u16>>,
 }
@@ -51,16 +51,6 @@ enum Command {
     Status(Box<commands::status::Args>),
 }
 
-/// One thread moves more than a gigabyte a second, and threads that sit half idle spend their time waking each other.
-/// The other cores are left to the kernel's network and disk work.
-fn runtime(threads: Option<NonZero<u16>>) -> std::io::Result<Runtime> {
-    let half_the_cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get() / 2);
-    match threads.map_or_else(half_the_cores, |threads| threads.get().into()) {
-        ..=1 => Builder::new_current_thread().enable_all().build(),
-        threads => Builder::new_multi_thread().worker_threads(threads).enable_all().build(),
-    }
-}
-
 fn main() -> ExitCode {
     let cli = Cli::parse();
     let output = Output::new(cli.json, cli.quiet);
@@ -75,12 +65,7 @@ fn main() -> ExitCode {
             Command::Status(args) => commands::status::run(*args, &output).await,
         }
     };
-    let result = runtime(cli.threads).map_err(Into::into).and_then(|runtime| {
-        let result = runtime.block_on(run);
-        // A read of standard input cannot be cancelled, so it must not be waited for.
-        runtime.shutdown_background();
-        result
-    });
+    let result = runtimes::run(cli.threads, run);
     let exit = result.unwrap_or_else(|error| {
         output.error(&error);
         Exit::of_error(&error)

@@ -20,7 +20,7 @@ use crate::{
     job_folders,
     options::{FilterArgs, JobStoreArgs, LimitArgs, LocationParser, StoreArgs, WebArgs},
     output::{Exit, Output, printable, show_amount},
-    progress,
+    progress, runtimes,
     units::show_duration,
 };
 
@@ -104,7 +104,11 @@ impl<'a> Session<'a> {
         let access = args.job_store.access(args.limits.unpaced_context(), &self.target.s3);
         let mut folder = access.open(&location).await?;
         places.set_job_folder(folder.address())?;
-        let tuning = Tuning { memory_bytes: args.limits.memory, part_size_bytes: order.part_size };
+        let tuning = Tuning {
+            memory_bytes: args.limits.memory,
+            part_size_bytes: order.part_size,
+            bulk_runtime: runtimes::bulk(),
+        };
         let work = ObjectJob::new(places, filter, order.purpose, tuning, self.pacer.clone())?;
 
         let mut options = RunOptions::new(self.pacer.clone());

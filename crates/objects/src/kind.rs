@@ -48,17 +48,19 @@ pub enum Purpose {
     Verify { deep: bool },
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Tuning {
     /// For bytes in transit.
     pub memory_bytes: u64,
     /// The smallest part, in place of the usual.
     pub part_size_bytes: Option<u64>,
+    /// Where the parts of large objects run, if not with everything else.
+    pub bulk_runtime: Option<tokio::runtime::Handle>,
 }
 
 impl Default for Tuning {
     fn default() -> Self {
-        Self { memory_bytes: 128 * MIB, part_size_bytes: None }
+        Self { memory_bytes: 128 * MIB, part_size_bytes: None, bulk_runtime: None }
     }
 }
 

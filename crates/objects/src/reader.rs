@@ -16,7 +16,7 @@ use parking_lot::Mutex;
 use store::{
     ByteStream, Download, Error, ErrorKind, Info, Part, ReadOptions, Result, Retry, Source, Span, checksum::Hasher,
 };
-use tokio::sync::Semaphore;
+use tokio::{runtime::Handle, sync::Semaphore};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
@@ -40,6 +40,7 @@ pub(crate) struct Resources {
     /// For reads that only hash.
     surveys: Pool,
     pub large: Arc<Semaphore>,
+    bulk: Handle,
 }
 
 impl Resources {
@@ -51,6 +52,7 @@ impl Resources {
             parts,
             bodies,
             surveys: Pool::new(tuning.memory_bytes / 4),
+            bulk: tuning.bulk_runtime.clone().unwrap_or_else(Handle::current),
             large: Arc::new(Semaphore::new(LARGE_OBJECTS)),
         })
     }
@@ -90,7 +92,7 @@ impl Lease {
             async move {
                 let memory = resources.parts.reserve(memory_bytes).await?;
                 let slot = resources.pacer.slot().await?;
-                let task = AbortOnDropHandle::new(tokio::spawn(work.inspect_ok(move |_| slot.finish(size))));
+                let task = AbortOnDropHandle::new(resources.bulk.spawn(work.inspect_ok(move |_| slot.finish(size))));
                 Ok(async { Ok((task.await??, memory)) }.boxed())
             }
         };

@@ -99,7 +99,11 @@ fn run_seed(seed: u64, struck: &Arc<Mutex<BTreeSet<Fault>>>) {
         None => name.into(),
     };
     let sides = [side(&source, "src", &proxies[usize::from(from == to)]), side(&target, "dst", &proxies[1])];
-    let line = format!("copy {} --stall-timeout 2s --threads {}", sides.join(" "), 1 + seed % 3);
+    let line = format!(
+        "copy {} --stall-timeout 2s {}",
+        sides.join(" "),
+        ["", "--threads 1", "--threads 3"][seed as usize % 3]
+    );
 
     for _ in 0..5 {
         let (mut life, kill_at) = (world.start(&line), chaos.requests.load(SeqCst) + rng.usize(1..60));

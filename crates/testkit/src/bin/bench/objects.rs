@@ -8,7 +8,7 @@ use crate::measure::Bench;
 
 const TUNED: &str = "--transfers 32 --checkers 32 --s3-no-head --s3-no-check-bucket --no-check-dest --use-server-modtime --buffer-size 0";
 const LATENCY: Duration = Duration::from_millis(50);
-const ROWS: [&str; 19] = [
+const ROWS: [&str; 20] = [
     "small up",
     "small down",
     "small store to store",
@@ -19,6 +19,7 @@ const ROWS: [&str; 19] = [
     "small down, 50 ms",
     "large up",
     "large down",
+    "large down, with CRC32C",
     "large store to store",
     "large disk to disk",
     "large verify",
@@ -109,8 +110,8 @@ fn race(bench: &Bench, row: &str, set: &str, work: &str, source: &Place) {
     };
     let to_disk = |line: String| (bench.remove("out"), bench.forget_jobs(), line).2;
     let parts = if set == "small" { "-c 1" } else { "" };
-    // Without its HEAD, rclone takes a multipart copy between stores for a failure.
-    let tuned = if set == "small" { TUNED.into() } else { TUNED.replace("--s3-no-head", "") };
+    // Without its HEADs, rclone takes a multipart copy between stores for a failure.
+    let tuned = if set == "small" { format!("{TUNED} --s3-no-head-object") } else { TUNED.replace("--s3-no-head", "") };
     let cartage_up = |to: Place| format!("cartage copy {set} {} --dst-endpoint {}", to.url(), to.endpoint);
     let cartage_down =
         |from: &Place| to_disk(format!("cartage copy {} out --src-endpoint {}", from.url(), from.endpoint));
@@ -136,6 +137,11 @@ fn race(bench: &Bench, row: &str, set: &str, work: &str, source: &Place) {
                 ("rclone", &|| to_disk(format!("rclone copy {} out", source.remote()))),
             ],
         ),
+        "down, with CRC32C" => {
+            let ours = fresh();
+            bench.measure(&cartage_up(Place { endpoint: ours.endpoint.clone(), name: ours.name.clone() }));
+            race(bench, row, set, "down", &ours);
+        }
         "store to store" => bench.race(
             row,
             &[
@@ -150,11 +156,7 @@ fn race(bench: &Bench, row: &str, set: &str, work: &str, source: &Place) {
                     )
                 }),
                 ("rclone, tuned", &|| {
-                    format!(
-                        "rclone copy {} {} {tuned} --fast-list --s3-no-head-object",
-                        source.remote(),
-                        fresh().remote()
-                    )
+                    format!("rclone copy {} {} {tuned} --fast-list", source.remote(), fresh().remote())
                 }),
                 ("rclone", &|| format!("rclone copy {} {}", source.remote(), fresh().remote())),
             ],
