@@ -2,7 +2,7 @@
 # Installs the test servers and the peers from conda-forge, once, and puts them on PATH. Source it from the repository's root.
 
 cache="${CARTAGE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cartage}"
-packages=(minio-server seaweedfs moto rclone s5cmd libfuse3 shellcheck)
+packages=(minio-server seaweedfs moto rclone s5cmd duckdb-cli libfuse3 shellcheck)
 
 fetch_micromamba() {
   local platform

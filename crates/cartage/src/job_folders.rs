@@ -4,9 +4,13 @@ use std::{
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
+    sync::Arc,
 };
 
-use store::{Error, Location, Result};
+use job::Status;
+use store::{Error, Location, Result, Store};
+
+use crate::options::{JobStoreArgs, LimitArgs, LocationParser, StoreArgs};
 
 pub fn home() -> Result<PathBuf> {
     let set = |name| std::env::var_os(name).map(PathBuf::from).filter(|path| path.is_absolute());
@@ -31,5 +35,51 @@ pub fn find(job: &Location) -> Location {
             Location::Local(home.join(name))
         }
         _ => job.clone(),
+    }
+}
+
+/// A job in the default folder goes by its name.
+pub fn name_of(job: &Location) -> String {
+    match (job, home()) {
+        (Location::Local(path), Ok(home)) => path.strip_prefix(home).unwrap_or(path).display().to_string(),
+        _ => job.to_string(),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct JobArgs {
+    /// A name from `cartage jobs`, or the location that --job gave
+    #[arg(value_parser = LocationParser)]
+    pub job: Location,
+    #[command(flatten)]
+    job_store: JobStoreArgs,
+}
+
+impl JobArgs {
+    pub async fn open(&self) -> Result<Found> {
+        Found::open(&self.job, &self.job_store, None).await
+    }
+}
+
+/// A job that exists.
+pub struct Found {
+    /// Good from any folder.
+    pub location: Location,
+    pub folder: Arc<dyn Store>,
+    pub status: Status,
+}
+
+impl Found {
+    /// `target` says how the job's target is reached, for a command that has such options.
+    pub async fn open(job: &Location, store: &JobStoreArgs, target: Option<(&StoreArgs, &LimitArgs)>) -> Result<Self> {
+        let context = target.map(|(_, limits)| limits.unpaced_context()).unwrap_or_default();
+        let target = target.map(|(stores, _)| stores.target(&context)).transpose()?.unwrap_or_default();
+        let location = match find(job) {
+            Location::Local(path) => Location::Local(std::path::absolute(path)?),
+            location => location,
+        };
+        let folder = store.access(context, &target.s3).open(&location).await?;
+        let missing = || Error::failed(format!("there is no job at {job}")).hint("`cartage jobs` lists them");
+        Ok(Self { location, status: Status::read(folder.clone()).await?.ok_or_else(missing)?, folder })
     }
 }

@@ -5,13 +5,17 @@ mod job_folders;
 mod options;
 mod output;
 mod progress;
+mod replay;
+mod running;
 mod runtimes;
 mod session;
 mod units;
 
 use std::{num::NonZero, process::ExitCode};
 
-use clap::{Parser, Subcommand};
+use clap::Parser;
+use commands::{control, copy, jobs, manifest, plan, release, sql, status, verify};
+use job_folders::JobArgs;
 use output::{Exit, Output};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -24,14 +28,14 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 #[command(version, max_term_width = 110, after_help = EXIT_STATUS)]
 struct Cli {
     #[command(subcommand)]
-    command: Command,
+    command: Subcommand,
     /// Print JSON lines, each with a `type`; the last is the summary
     #[arg(long, global = true, help_heading = "Output")]
     json: bool,
     /// Show no progress
     #[arg(long, short, global = true, help_heading = "Output")]
     quiet: bool,
-    /// Threads that move and hash bytes [default: one a core for parts, half as many for the rest]
+    /// Threads that move and hash bytes [default: one a core for copying parts, half as many for the rest]
     #[arg(long, global = true, value_name = "N", help_heading = "Limits")]
     threads: Option<NonZero<u16>>,
 }
@@ -39,16 +43,61 @@ struct Cli {
 const EXIT_STATUS: &str = "Exit status: 0 all done; 1 something failed, conflicts or differs; 2 wrong usage; \
                            3 stopped and resumable; 128 plus the signal after an interrupt, with progress saved.";
 
-#[derive(Subcommand)]
-enum Command {
+#[derive(clap::Subcommand)]
+enum Subcommand {
     /// Copy files, objects, URLs or a stream, and prove that each arrived
-    Copy(Box<commands::copy::Args>),
+    #[command(override_usage = "cartage copy [OPTIONS] SRC... DST
+       cartage copy [OPTIONS] --from-list FILE DST
+       cartage copy [OPTIONS] --from-command COMMAND DST
+       cartage copy [OPTIONS] --plan JOB [--wave WAVES]")]
+    Copy(Box<copy::Args>),
     /// Compare a source with a target, whichever tool made the copy
-    Verify(Box<commands::verify::Args>),
+    Verify(Box<verify::Args>),
+    /// Take a source's inventory, price its migration and cut it into waves, without copying
+    Plan(Box<plan::Args>),
+    /// Delete the sources that a job has proven
+    Release(Box<release::Args>),
+    /// Copy, and then release
+    Move(Box<release::MoveArgs>),
     /// List the jobs in the default folder
-    Jobs(commands::jobs::Args),
+    Jobs(jobs::Args),
     /// Show how a job stands
-    Status(Box<commands::status::Args>),
+    Status(status::Args),
+    /// Hold a job where it is
+    Pause(JobArgs),
+    /// Let a paused job go on, or run a stopped one from where it was
+    Resume(JobArgs),
+    /// End a job's present run, with its progress saved
+    Stop(JobArgs),
+    /// Change a job's limits, also while it runs
+    Throttle(control::ThrottleArgs),
+    /// Run a job's command again, for the items that failed
+    Retry(JobArgs),
+    /// Query plans, receipts, and any Parquet or CSV
+    Sql(sql::Args),
+    /// Print a job's hashes for `md5sum -c` or `sha256sum -c`
+    Manifest(manifest::Args),
+}
+
+impl Subcommand {
+    async fn run(self, output: &Output) -> store::Result<Exit> {
+        match self {
+            Self::Copy(args) => copy::run(*args, None, output).await,
+            Self::Verify(args) => verify::run(*args, output).await,
+            Self::Plan(args) => plan::run(*args, output).await,
+            Self::Release(args) => release::run(*args, output).await,
+            Self::Move(args) => release::run_move(*args, output).await,
+            Self::Jobs(args) => jobs::run(args, output).await,
+            Self::Status(args) => status::run(args, output).await,
+            Self::Pause(args) => control::pause(args, output).await,
+            Self::Resume(args) => control::resume(args, output).await,
+            Self::Stop(args) => control::stop(args, output).await,
+            Self::Throttle(args) => control::throttle(args, output).await,
+            Self::Retry(args) => control::retry(args, output).await,
+            Self::Sql(args) => sql::run(args, output).await,
+            Self::Manifest(args) => manifest::run(args, output).await,
+        }
+    }
 }
 
 fn main() -> ExitCode {
@@ -57,15 +106,7 @@ fn main() -> ExitCode {
     // The usual soft limit of 1,024 is too few for hundreds of connections and files.
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum.or(Some(10_240)), ..files });
-    let run = async {
-        match cli.command {
-            Command::Copy(args) => commands::copy::run(*args, &output).await,
-            Command::Verify(args) => commands::verify::run(*args, &output).await,
-            Command::Jobs(args) => commands::jobs::run(args, &output).await,
-            Command::Status(args) => commands::status::run(*args, &output).await,
-        }
-    };
-    let result = runtimes::run(cli.threads, run);
+    let result = runtimes::run(cli.threads, Box::pin(cli.command.run(&output)));
     let exit = result.unwrap_or_else(|error| {
         output.error(&error);
         Exit::of_error(&error)

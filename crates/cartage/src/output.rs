@@ -140,11 +140,11 @@ impl Output {
             return self.result(with_totals(summary, totals));
         }
         self.result(printable(headline));
-        let causes = totals.causes();
-        for (outcome, amount) in Outcome::ALL.iter().filter_map(|outcome| totals.outcomes.get_key_value(outcome.name()))
-        {
+        let (causes, mut outcomes) = (totals.causes(), Vec::from_iter(&totals.outcomes));
+        outcomes.sort_by_key(|(name, _)| Outcome::ALL.iter().position(|outcome| outcome.name() == *name));
+        for (outcome, amount) in outcomes {
             self.result(format_args!(
-                "  {outcome:<11}{:>12}  {:>10}",
+                "  {outcome:<13}{:>12}  {:>10}",
                 show_count(amount.items),
                 show_bytes(amount.bytes)
             ));

@@ -42,6 +42,25 @@ pub fn parse_cutoff(text: &str) -> Result<Cutoff, String> {
     Ok(Cutoff { typed: text.into(), time: time.into() })
 }
 
+/// A date, or a time from now.
+pub fn parse_deadline(text: &str) -> Result<Time, String> {
+    let now = Time::from(Timestamp::now());
+    let ahead =
+        || jiff::ZonedDateTime::now().checked_add(text.parse::<Span>().ok()?).ok().map(|time| time.timestamp().into());
+    let cutoff = parse_cutoff(text)?;
+    Some(ahead().unwrap_or(cutoff.time)).filter(|&time| time > now).ok_or("that is in the past".into())
+}
+
+/// Bytes a second, from `400MB/s`, `400M`, `5Gbit/s` or `100Mbps`.
+pub fn parse_speed(text: &str) -> Result<u64, String> {
+    let text = text.trim_end_matches("/s");
+    let speed = match text.strip_suffix("bit").or(text.strip_suffix("bps")) {
+        Some(bits) => parse_size(&format!("{bits}B")).map(|bits| bits / 8),
+        None => parse_size(text),
+    };
+    speed.ok().filter(|&speed| speed > 0).ok_or("write a rate like 400MB/s or 5Gbit/s".into())
+}
+
 pub fn show_bytes(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }

@@ -11,9 +11,9 @@ use store::{
 };
 
 use crate::{
-    FORMAT, Reading, Receipts, Totals, frame, journal,
+    Control, FORMAT, Receipts, frame, journal,
     owner::{Ownership, local_path},
-    state::State,
+    state::{ROOT, State},
 };
 
 const JOB_FILE: &str = "job.json";
@@ -44,24 +44,27 @@ impl Spec {
     }
 }
 
+/// How the job was last started, so that it can be started again by its name. It must hold no secret.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Command {
+    pub arguments: Vec<String>,
+    pub folder: PathBuf,
+}
+
 #[derive(Serialize, Deserialize)]
-struct JobFile {
-    format: u32,
+pub(crate) struct JobFile {
+    pub format: u32,
     /// Random, so that the temporary names of two jobs never meet.
-    id: String,
+    pub id: String,
     #[serde(flatten)]
-    spec: Spec,
+    pub spec: Spec,
+    #[serde(default)]
+    pub command: Option<Command>,
 }
 
 impl JobFile {
-    async fn read(folder: &dyn Store) -> Result<Option<Self>> {
-        let parse = |bytes: bytes::Bytes| {
-            let invalid = |error| Error::failed(format!("not a cartage job: {error}"));
-            let file: serde_json::Value = serde_json::from_slice(&bytes).map_err(invalid)?;
-            file["format"].as_u64().map_or(Ok(()), |version| frame::check_version(version as u32))?;
-            serde_json::from_value(file).map_err(invalid)
-        };
-        match journal::read_checked(folder, JOB_FILE, parse).await {
+    pub async fn read(folder: &dyn Store) -> Result<Option<Self>> {
+        match journal::read_checked(folder, JOB_FILE, |file| frame::decode_json(&file)).await {
             Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
             file => file.map(Some),
         }
@@ -79,10 +82,15 @@ pub struct Job {
 impl Job {
     /// Opens the job in `folder`, or creates it. Fails if another process is running it.
     pub async fn open(folder: Arc<dyn Store>, spec: Spec) -> Result<Self> {
+        Self::open_for(folder, spec, None).await
+    }
+
+    /// The same, and `command`, if there is one, takes the place of the one that is remembered.
+    pub async fn open_for(folder: Arc<dyn Store>, spec: Spec, command: Option<Command>) -> Result<Self> {
         folder.context().own_scratch("job");
         Self::refuse_foreign(&*folder).await?;
         let ownership = Ownership::take(&folder).await?;
-        match Self::load(&*folder, spec).await {
+        match Self::load(&*folder, spec, command).await {
             Ok((id, state)) => Ok(Self { folder, state, id, ownership }),
             Err(error) => ownership.release(&*folder).await.and(Err(error)),
         }
@@ -107,15 +115,23 @@ impl Job {
         Ok(())
     }
 
-    async fn load(folder: &dyn Store, spec: Spec) -> Result<(String, State)> {
+    async fn load(folder: &dyn Store, spec: Spec, command: Option<Command>) -> Result<(String, State)> {
         let existing = JobFile::read(folder).await?;
         let state = journal::load(folder).await?;
         if existing.is_some() && !state.finished {
             folder.sweep().await?;
         }
+        if existing.is_some() {
+            Control::update(folder, |control| control.stop = false).await?;
+        }
+        let command = command.or_else(|| existing.as_ref()?.command.clone());
         let id = match existing {
-            Some(file) if file.spec == spec => return Ok((file.id, state)),
-            Some(file) if state.finished && Spec { selection: spec.selection.clone(), ..file.spec.clone() } == spec => {
+            Some(file) if file.spec == spec && file.command == command => return Ok((file.id, state)),
+            Some(file) if file.spec == spec => file.id,
+            Some(file)
+                if (state.finished || state.pass == 0)
+                    && Spec { selection: spec.selection.clone(), ..file.spec.clone() } == spec =>
+            {
                 file.id
             }
             Some(JobFile { spec: Spec { kind, sources, target, selection }, .. }) => {
@@ -126,9 +142,8 @@ impl Job {
             }
             None => format!("{:016x}", fastrand::u64(..)),
         };
-        let file = JobFile { format: FORMAT, id, spec };
-        let text = serde_json::to_vec_pretty(&file).map_err(|error| Error::failed(error.to_string()))?;
-        proven::put_bytes(folder, JOB_FILE, text.into(), &Condition::Any).await?;
+        let file = JobFile { format: FORMAT, id, spec, command };
+        proven::put_bytes(folder, JOB_FILE, frame::encode_json(&file)?, &Condition::Any).await?;
         Ok((file.id, state))
     }
 
@@ -141,6 +156,18 @@ impl Job {
         self.state.pass > 0 && !self.state.finished
     }
 
+    pub fn folder(&self) -> &Arc<dyn Store> {
+        &self.folder
+    }
+
+    /// The root task of the pass that is unfinished, if one is and its root is still open.
+    pub async fn open_root<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>> {
+        match self.state.tasks.get(ROOT) {
+            Some(root) => frame::decode(&journal::read_payload(&*self.folder, root).await?).map(Some),
+            None => Ok(None),
+        }
+    }
+
     /// Whether it has never found an item, and so has nothing to resume or to show.
     pub fn is_blank(&self) -> bool {
         self.state.files.is_empty() && self.state.expected.items == 0
@@ -151,7 +178,7 @@ impl Job {
     }
 
     /// Where sorts may spill.
-    pub(crate) fn scratch(&self) -> PathBuf {
+    pub fn scratch(&self) -> PathBuf {
         local_path(&*self.folder).map_or_else(std::env::temp_dir, Into::into)
     }
 
@@ -161,62 +188,18 @@ impl Job {
 
     /// Deletes the job and its receipts.
     pub async fn remove(self) -> Result<()> {
-        if let Some(path) = local_path(&*self.folder) {
+        let Self { folder, ownership, .. } = self;
+        // A lease must not be renewed into a folder that is being emptied.
+        let _lock = matches!(ownership, Ownership::Lock { .. }).then_some(ownership);
+        Self::erase(&*folder).await
+    }
+
+    /// The same for a job that is a step of one which this process owns.
+    pub async fn erase(folder: &dyn Store) -> Result<()> {
+        if let Some(path) = local_path(folder) {
             return Ok(std::fs::remove_dir_all(path)?);
         }
-        for entry in self.folder.list_all().await? {
-            self.folder.delete(&entry.key).await?;
-        }
-        Ok(())
-    }
-}
-
-/// How a job stands, as seen from outside. Reading it changes nothing.
-pub struct Status {
-    pub spec: Spec,
-    /// The process that is running it now.
-    pub runner: Option<String>,
-    pub pass: u32,
-    /// Of [`Self::receipts`], those from this pass on make up the last finished result.
-    pub counted_from_pass: u32,
-    pub finished: bool,
-    pub totals: Totals,
-    pub reading: Reading,
-    pub updated: Option<jiff::Timestamp>,
-    folder: Arc<dyn Store>,
-    files: Vec<crate::receipts::ReceiptFile>,
-}
-
-impl Status {
-    /// `None` if the folder holds no job.
-    pub async fn read(folder: Arc<dyn Store>) -> Result<Option<Self>> {
-        let Some(file) = JobFile::read(&*folder).await? else { return Ok(None) };
-        let runner = Ownership::holder(&*folder).await?;
-        let state = journal::load(&*folder).await?;
-        let reading = Reading {
-            done: state.totals.amount(),
-            expected: if state.finished { state.totals.amount() } else { state.expected },
-            all_found: state.all_found || state.finished,
-            bytes_per_second: if runner.is_some() { state.bytes_per_second } else { 0 },
-            items_per_second: 0.0,
-        };
-        let updated = jiff::Timestamp::from_microsecond(state.time_micros).ok().filter(|_| state.pass > 0);
-        let State { pass, counted_from_pass, finished, totals, files, .. } = state;
-        Ok(Some(Self {
-            spec: file.spec,
-            runner,
-            pass,
-            counted_from_pass,
-            finished,
-            totals,
-            reading,
-            updated,
-            folder,
-            files,
-        }))
-    }
-
-    pub fn receipts(&self, columns: &'static [&'static str]) -> Receipts {
-        Receipts::new(self.folder.clone(), columns, self.files.clone())
+        let entries = futures_util::stream::iter(folder.list_all().await?.into_iter().map(Ok));
+        entries.try_for_each_concurrent(16, |entry| async move { folder.delete(&entry.key).await }).await
     }
 }

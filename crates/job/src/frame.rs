@@ -41,10 +41,25 @@ pub fn decode<T: DeserializeOwned>(frame: &[u8]) -> Result<T> {
     postcard::from_bytes(content).map_err(|_| damaged())
 }
 
-pub(crate) fn check_version(version: u32) -> Result<()> {
+pub fn check_version(version: u32) -> Result<()> {
     if version == FORMAT {
         return Ok(());
     }
     Err(Error::failed(format!("the job is in format {version}, and this cartage reads format {FORMAT}"))
         .hint("upgrade cartage"))
+}
+
+/// For the files that people may read. Each has a field `format`.
+pub fn encode_json(value: &impl Serialize) -> Result<Bytes> {
+    serde_json::to_vec_pretty(value).map(Bytes::from).map_err(|error| Error::failed(format!("internal fault: {error}")))
+}
+
+pub fn decode_json<T: DeserializeOwned>(text: &[u8]) -> Result<T> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        format: u32,
+    }
+    let invalid = |error| Error::failed(format!("it cannot be read: {error}"));
+    check_version(serde_json::from_slice::<Versioned>(text).map_err(invalid)?.format)?;
+    serde_json::from_slice(text).map_err(invalid)
 }

@@ -31,7 +31,7 @@ fn segment_key(number: u64) -> String {
 }
 
 /// Reads and decodes a file of the job, again if it was damaged on the way.
-pub(crate) async fn read_checked<T>(folder: &dyn Store, key: &str, decode: impl Fn(Bytes) -> Result<T>) -> Result<T> {
+pub async fn read_checked<T>(folder: &dyn Store, key: &str, decode: impl Fn(Bytes) -> Result<T>) -> Result<T> {
     let read = folder.context().retry.run(|| async { decode(folder.read_whole(key).await?) }).await;
     read.map_err(|error| error.at(format!("{}{key}", folder.address().root)))
 }

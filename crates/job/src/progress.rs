@@ -32,7 +32,8 @@ pub struct Progress {
 struct Counts {
     done: Amount,
     expected: Amount,
-    all_found: bool,
+    /// Those that have ended, less those that were added to the root.
+    finders_done: i64,
     /// The time, the bytes moved and the items done, over the last [`RATE_WINDOW`].
     samples: VecDeque<(Instant, u64, u64)>,
 }
@@ -73,7 +74,7 @@ impl Progress {
         Reading {
             done: Amount { items: counts.done.items, bytes: counts.done.bytes + self.under_way_bytes.load(Relaxed) },
             expected: counts.expected,
-            all_found: counts.all_found,
+            all_found: counts.finders_done == 1,
             bytes_per_second: ((now.1 - then.1) as f64 / seconds) as u64,
             items_per_second: (now.2 - then.2) as f64 / seconds,
         }
@@ -91,7 +92,7 @@ impl Progress {
         *self.counts.lock() = state.map_or_else(Counts::default, |state| Counts {
             done: state.totals.amount(),
             expected: state.expected,
-            all_found: state.all_found,
+            finders_done: 1 - state.finders,
             samples: VecDeque::new(),
         });
     }
@@ -105,7 +106,7 @@ impl Progress {
                     counts.done += receipt.amount();
                     counts.expected += if slot.is_none() { receipt.amount() } else { Amount::default() };
                 }
-                Event::AllFound => counts.all_found = true,
+                Event::Finders(change) => counts.finders_done -= change,
                 _ => {}
             }
         }

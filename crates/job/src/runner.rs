@@ -14,7 +14,7 @@ use tokio::{sync::mpsc, task::JoinSet, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    FAILED, Job, Kind, Progress, Receipt, Receipts, Sweep, Task, Totals,
+    Control, FAILED, Job, Kind, Progress, Receipt, Receipts, Sweep, Task, Totals,
     journal::{self, Draft, Journal},
     owner::worker_name,
     pace::Pacer,
@@ -22,7 +22,7 @@ use crate::{
     state::{Event, Phase, ROOT, State, TaskId},
 };
 
-const MAX_RUNNING_TASKS: usize = 16;
+pub(crate) const MAX_RUNNING_TASKS: usize = 24;
 const STOP_GRACE: Duration = Duration::from_secs(3);
 /// A job stops once this many items have failed and they are most of its work, or ten times as many in a row.
 const FAILURES_TO_STOP: u64 = 100;
@@ -39,6 +39,8 @@ pub struct RunOptions {
     pub on_reason: Arc<dyn Fn(&Receipt) + Send + Sync>,
     /// Receipts to consult in place of the job's own, as a dry run in a scratch folder does.
     pub history: Option<Arc<Receipts>>,
+    /// The folder whose `control.json` steers the run, if it is a step of another job.
+    pub steered_from: Option<Arc<dyn Store>>,
 }
 
 impl RunOptions {
@@ -49,6 +51,7 @@ impl RunOptions {
             interrupt: CancellationToken::new(),
             on_reason: Arc::new(|_| {}),
             history: None,
+            steered_from: None,
         }
     }
 }
@@ -157,11 +160,15 @@ pub(crate) fn now_micros() -> i64 {
 impl Job {
     /// Resumes the pass that is open, or else runs a new one.
     pub async fn run(&mut self, kind: Arc<dyn Kind>, options: RunOptions) -> Result<Report> {
-        let attempt = self.state.attempt + 1;
+        let (attempt, mut is_sweep) = (self.state.attempt + 1, false);
         loop {
-            let ending = self.run_pass(&kind, &options, attempt).await?;
+            let ending = self.run_pass(&kind, &options, attempt, is_sweep).await?;
+            is_sweep = match kind.sweep() {
+                Sweep::None => false,
+                sweep => self.state.resumed || sweep == Sweep::Always && self.state.swept_pass.is_none(),
+            };
             match ending {
-                Some(Ending::Finished) if self.state.resumed && kind.sweep() != Sweep::None => {}
+                Some(Ending::Finished) if is_sweep => {}
                 Some(ending) => {
                     let State { pass, counted_from_pass, .. } = self.state;
                     return Ok(Report { ending, pass, counted_from_pass, totals: self.state.totals.clone() });
@@ -172,15 +179,19 @@ impl Job {
     }
 
     /// Returns `None` if it only paused to compact.
-    async fn run_pass(&mut self, kind: &Arc<dyn Kind>, options: &RunOptions, attempt: u32) -> Result<Option<Ending>> {
+    async fn run_pass(
+        &mut self,
+        kind: &Arc<dyn Kind>,
+        options: &RunOptions,
+        attempt: u32,
+        is_sweep: bool,
+    ) -> Result<Option<Ending>> {
         let (is_open, state) = (self.is_interrupted(), &self.state);
         let own_history = Arc::new(self.receipts(kind.columns()));
         let (pass, swept_pass) = match is_open {
             true => (state.pass, state.swept_pass),
             // Work that an interrupted sweep had taken over is still unreported.
-            false if state.resumed && state.attempt == attempt => {
-                (state.pass + 1, state.swept_pass.or(Some(state.pass)))
-            }
+            false if is_sweep => (state.pass + 1, state.swept_pass.or(Some(state.pass))),
             false => (state.pass + 1, None),
         };
         options.progress.restart(Some(state).filter(|_| is_open));
@@ -206,14 +217,22 @@ impl Job {
         let worker = worker_name();
         // Each message stands for a segment that the scheduler's own tasks caused, so the channel stays short.
         let writer = run.journal.write_forever(&worker, &options.progress, |tasks| drop(sender.send(tasks)));
+        let steered_from = &**options.steered_from.as_ref().unwrap_or(&self.folder);
+        options.pacer.steer(&Control::read(steered_from).await?);
+        let obey = async {
+            Control::obey(steered_from, &options.pacer).await;
+            options.interrupt.cancel();
+            std::future::pending().await
+        };
         let ending = tokio::select! {
+            never = obey => never,
             ending = Scheduler::new(run.clone(), kind.clone()).drive(scheduled) => ending?,
             error = writer => Some(Ending::Halted(error)),
         };
         self.state = std::mem::take(&mut *run.journal.state.lock());
         if matches!(ending, Some(Ending::Finished) | None) {
             let scratch = self.scratch();
-            let counted_from_pass = swept_pass.filter(|_| kind.sweep() == Sweep::Adds).unwrap_or(pass);
+            let counted_from_pass = swept_pass.filter(|_| kind.sweep() != Sweep::Replaces).unwrap_or(pass);
             let state = State { counted_from_pass, ..self.state.clone() };
             let compaction = compact(&self.folder, state, &own_history, kind.columns(), &scratch);
             match options.interrupt.run_until_cancelled(compaction).await {

@@ -36,7 +36,8 @@ pub(crate) enum Event {
     Clear {
         slot: u32,
     },
-    AllFound,
+    /// A change in the number of tasks that may still find items.
+    Finders(i64),
     Done,
     AwaitChildren,
     Sleep {
@@ -122,7 +123,7 @@ pub(crate) struct State {
     pub tasks: BTreeMap<TaskId, OpenTask>,
     pub totals: Totals,
     pub expected: Amount,
-    pub all_found: bool,
+    pub finders: i64,
     pub files: Vec<ReceiptFile>,
     /// The receipts in `files` that count are those from this pass on.
     pub counted_from_pass: u32,
@@ -153,7 +154,7 @@ impl State {
         };
         match (event, self.tasks.get_mut(id)) {
             (Event::Begin { payload, swept_pass }, _) => {
-                (self.finished, self.resumed, self.all_found, self.swept_pass) = (false, false, false, *swept_pass);
+                (self.finished, self.resumed, self.finders, self.swept_pass) = (false, false, 1, *swept_pass);
                 (self.totals, self.expected) = Default::default();
                 self.tasks = [(id.clone(), fresh(payload))].into();
                 scheduled.push(id.clone());
@@ -182,7 +183,7 @@ impl State {
                 drop(task.checkpoints.insert((*slot, *step), value.clone()))
             }
             (Event::Clear { slot }, Some(task)) => task.clear(*slot),
-            (Event::AllFound, _) => self.all_found = true,
+            (Event::Finders(change), _) => self.finders += change,
             (Event::Sleep { until_micros }, Some(task)) => {
                 task.phase = Phase::Asleep { until_micros: *until_micros };
                 scheduled.push(id.clone());

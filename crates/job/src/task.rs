@@ -9,8 +9,8 @@ use crate::{
     Amount, Meter, Receipt, Receipts, frame,
     journal::Draft,
     pace::Pacer,
-    runner::{Run, now_micros},
-    state::{Event, Slots, TaskId},
+    runner::{MAX_RUNNING_TASKS, Run, now_micros},
+    state::{Event, Phase, Slots, TaskId},
 };
 
 /// What a system supplies to run on the engine.
@@ -38,6 +38,8 @@ pub enum Sweep {
     None,
     /// The outcomes are those of both passes, so that a failure cannot drop out with its item.
     Adds,
+    /// As `Adds`, but after every pass, so that it also checks one that ran without a break.
+    Always,
     /// The outcomes are those of the second pass alone.
     Replaces,
 }
@@ -107,10 +109,16 @@ impl Commit {
         Next::Ended
     }
 
-    /// Says that every item of this pass has now been announced or recorded.
+    /// Says that this task has announced or recorded every item that it will.
     pub fn all_found(&mut self) -> &mut Self {
-        self.0.events.push(Event::AllFound);
+        self.0.events.push(Event::Finders(-1));
         self
+    }
+
+    /// Spawns a child that will find items too, and will say when it has found all of its own.
+    pub fn spawn_finder(&mut self, child: &impl Serialize) -> Result<&mut Self> {
+        self.0.events.push(Event::Finders(1));
+        self.spawn(child, Amount::default())
     }
 }
 
@@ -156,6 +164,17 @@ impl Task {
     /// Whether so many tasks are open that one which spawns more should sleep instead.
     pub fn is_crowded(&self) -> bool {
         self.run.journal.is_crowded()
+    }
+
+    /// Whether so few tasks are open that more would run at once.
+    pub fn has_room(&self) -> bool {
+        self.run.journal.state.lock().tasks.values().take(2000).filter(|task| task.phase == Phase::Ready).count()
+            < 2 * MAX_RUNNING_TASKS
+    }
+
+    /// The same in every run of this task, and different from every other task's in the pass.
+    pub fn id(&self) -> &str {
+        &self.id
     }
 
     /// The job is stopping: start nothing new. Work in hand has a few seconds to finish or clean up.

@@ -4,10 +4,10 @@ use std::{sync::Arc, time::Duration};
 
 use job::{Commit, Next, Task};
 use store::{Error, ErrorKind, Result};
-use tokio::{sync::OwnedSemaphorePermit, task::JoinSet};
+use tokio::task::JoinSet;
 
 use crate::{
-    ObjectJob, Origin, Purpose, copy,
+    ObjectJob, Origin, Places, Purpose, copy,
     digest::SMALL_BYTES,
     kind::{Item, Seen},
     reader::{Lease, Reader},
@@ -15,98 +15,165 @@ use crate::{
     verify,
 };
 
-/// One item, and all that the work on it can draw on.
+/// One item for one target, and all that the work on it can draw on.
 pub(crate) struct Assignment {
     pub job: Arc<ObjectJob>,
     pub task: Arc<Task>,
     pub origin_index: usize,
+    pub target_index: usize,
     pub slot: u32,
     pub item: Item,
     pub target_key: String,
     pub source: Reader,
     pub target: Reader,
-    /// Held by an item that was known to be large before it began.
-    pub large: Option<OwnedSemaphorePermit>,
+}
+
+/// What became of one unit of a batch.
+#[derive(PartialEq)]
+pub(crate) enum Step {
+    /// It has its receipts, or the job is stopping.
+    Over,
+    /// It must be looked at again after this long.
+    Later(Duration),
+}
+
+/// Whether an error would meet every item, and so stops the job rather than fail one.
+pub(crate) fn is_fatal(error: &Error) -> bool {
+    matches!(error.kind(), ErrorKind::Halt | ErrorKind::Usage)
 }
 
 impl Assignment {
+    /// `indices` are those of the origin and the target.
+    pub fn new(
+        job: &Arc<ObjectJob>,
+        task: &Arc<Task>,
+        indices: (usize, usize),
+        slot: u32,
+        item: Item,
+        lease: &Arc<Lease>,
+    ) -> Self {
+        let places = &job.targets()[indices.1];
+        let origin = &places.origins[indices.0];
+        Self {
+            target_key: origin.target_key(&item.entry.key),
+            source: Reader { source: origin.source.clone(), lease: lease.clone() },
+            target: Reader { source: places.target.clone(), lease: lease.clone() },
+            job: job.clone(),
+            task: task.clone(),
+            origin_index: indices.0,
+            target_index: indices.1,
+            slot,
+            item,
+        }
+    }
+
+    pub fn places(&self) -> &Places {
+        &self.job.targets()[self.target_index]
+    }
+
     pub fn origin(&self) -> &Origin {
-        &self.job.places.origins[self.origin_index]
+        &self.places().origins[self.origin_index]
     }
 
-    /// An error about the item is its outcome. One that would meet every item stops the job instead.
+    /// Whether it was known to be large before it began, and so holds one of the places for large objects.
+    pub fn is_large(&self) -> bool {
+        is_large(&self.item)
+    }
+
     pub fn outcome_of(&self, result: Result<Record>) -> Result<Record> {
-        match result {
-            Err(error) if !matches!(error.kind(), ErrorKind::Halt | ErrorKind::Usage) => {
-                Ok(Record::plain(Outcome::Failed, error, &self.item.entry))
-            }
-            result => result,
-        }
-    }
-
-    /// Records nothing if the job stops first.
-    async fn settle(self) -> Result<()> {
-        let record = match self.job.purpose {
-            Purpose::Copy(options) => copy::run(&self, options).await?,
-            Purpose::Verify { deep } => Some(self.outcome_of(verify::run(&self, deep).await)?),
-        };
-        let Some(record) = record else { return Ok(()) };
-        if let Some(slot) = self.source.lease.take_slot().filter(|_| record.outcome != Outcome::Failed) {
-            slot.finish(record.size);
-        }
-        let record = record.inheriting(self.item.prior.as_deref());
-        let mut commit = Commit::default();
-        commit.settle(self.slot, self.origin().receipt(record, &self.item.entry.key));
-        self.task.commit(commit).await
+        result.or_else(|error| {
+            if is_fatal(&error) { Err(error) } else { Ok(Record::plain(Outcome::Failed, error, &self.item.entry)) }
+        })
     }
 }
 
-pub(crate) async fn run(job: Arc<ObjectJob>, task: Arc<Task>, origin_index: usize, items: Vec<Item>) -> Result<Next> {
-    let origin = job.places.origins.get(origin_index).ok_or_else(|| {
-        Error::usage("the sources are no longer the files and folders that this job began with")
-            .hint("choose another --job")
-    })?;
+fn is_large(item: &Item) -> bool {
+    item.entry.size > Some(SMALL_BYTES) && !matches!(item.target, Seen::OnlyInTarget)
+}
+
+pub(crate) async fn run(job: Arc<ObjectJob>, task: Arc<Task>, origin: usize, items: Vec<Item>) -> Result<Next> {
+    job.origin(origin)?;
+    let width = job.targets().len() as u32;
+    let units = (0..).step_by(width as usize).zip(items).filter(|(slot, _)| !task.is_settled(*slot));
+    let work = |(slot, item): (u32, Item), lease: Arc<Lease>| {
+        let for_replica = |(index, prior): (usize, &Option<Box<Record>>)| {
+            let is_new = prior.is_none() && matches!(item.target, Seen::Absent);
+            let replica = Item {
+                prior: prior.clone(),
+                clashes: item.clashes,
+                ..Item::new(item.entry.clone(), if is_new { Seen::Absent } else { Seen::Unknown })
+            };
+            Assignment::new(&job, &task, (origin, index), slot + index as u32, replica, &lease)
+        };
+        let mut assignments: Vec<_> = (1..).zip(&item.replica_priors).map(for_replica).collect();
+        assignments.insert(0, Assignment::new(&job, &task, (origin, 0), slot, item, &lease));
+        settle(assignments)
+    };
+    run_units(&job, &task, units, |(_, item)| (is_large(item), item.entry.size), work).await
+}
+
+/// The item gets its receipts for all targets together, or none.
+async fn settle(assignments: Vec<Assignment>) -> Result<Step> {
+    let main = &assignments[0];
+    let records = match main.job.purpose {
+        Purpose::Copy(options) => match copy::run(&assignments, options).await? {
+            Ok(records) => records,
+            Err(step) => return Ok(step),
+        },
+        Purpose::Verify { deep } => vec![main.outcome_of(verify::run(main, deep).await)?],
+        Purpose::Release(_) => return Err(Error::failed("internal fault: a release met an unfinished copy")),
+    };
+    main.source.lease.finish(&records[0]);
+    let mut commit = Commit::default();
+    for (at, record) in assignments.iter().zip(records) {
+        commit.settle(at.slot, at.origin().receipt(record.inheriting(at.item.prior.as_deref()), &at.item.entry.key));
+    }
+    main.task.commit(commit).await.map(|()| Step::Over)
+}
+
+/// Starts `work` on each unit as the pacer allows. `weigh` says whether a unit is large, and its size.
+pub(crate) async fn run_units<U, F: Future<Output = Result<Step>> + Send + 'static>(
+    job: &ObjectJob,
+    task: &Arc<Task>,
+    units: impl Iterator<Item = U>,
+    weigh: impl Fn(&U) -> (bool, Option<u64>),
+    work: impl Fn(U, Arc<Lease>) -> F,
+) -> Result<Next> {
     let mut running = JoinSet::new();
     let mut ending = Ok(Next::Done);
-    for (slot, item) in (0..).zip(items).filter(|(slot, _)| !task.is_settled(*slot)) {
-        let (large, permit) = tokio::select! {
+    let fold = |ending: Result<Next>, ended: Result<Result<Step>, tokio::task::JoinError>| {
+        ending.and_then(|next| {
+            ended?.map(|step| if let Step::Later(delay) = step { Next::WakeAfter(delay) } else { next })
+        })
+    };
+    for unit in units {
+        let (is_large, size) = weigh(&unit);
+        let admit = async {
+            let large = if is_large { job.resources.large.clone().acquire_owned().await.ok() } else { None };
+            (large, job.resources.pacer.slot().await)
+        };
+        let (large, slot) = tokio::select! {
             biased;
             () = task.stopping() => break,
-            admitted = admit(&job, &item) => admitted?,
+            admitted = admit => admitted,
         };
-        let lease = Lease::new(job.resources.clone(), task.meter(), Some(permit));
-        item.entry.size.into_iter().for_each(|size| lease.meter.set_size(size));
-        let assignment = Assignment {
-            target_key: origin.target_key(&item.entry.key),
-            source: Reader { source: origin.source.clone(), lease: lease.clone() },
-            target: Reader { source: job.places.target.clone(), lease },
-            job: job.clone(),
-            task: task.clone(),
-            origin_index,
-            slot,
-            item,
-            large,
-        };
-        let task = task.clone();
+        let lease = Lease::new(job.resources.clone(), task.meter(), Some(slot?));
+        size.into_iter().for_each(|size| lease.meter.set_size(size));
+        let (task, work) = (task.clone(), work(unit, lease));
         running.spawn(async move {
-            assignment.settle().await.inspect_err(|error| {
-                if matches!(error.kind(), ErrorKind::Halt | ErrorKind::Usage) {
+            let _large = large;
+            work.await.inspect_err(|error| {
+                if is_fatal(error) {
                     task.halt(error.clone());
                 }
             })
         });
         while let Some(ended) = running.try_join_next() {
-            ending = ending.and_then(|next| ended?.map(|()| next));
+            ending = fold(ending, ended);
         }
     }
     while let Some(ended) = running.join_next().await {
-        ending = ending.and_then(|next| ended?.map(|()| next));
+        ending = fold(ending, ended);
     }
     if task.is_stopping() { Ok(Next::WakeAfter(Duration::ZERO)) } else { ending }
-}
-
-async fn admit(job: &ObjectJob, item: &Item) -> Result<(Option<OwnedSemaphorePermit>, job::pace::Slot)> {
-    let is_large = item.entry.size > Some(SMALL_BYTES) && !matches!(item.target, Seen::OnlyInTarget);
-    let large = if is_large { job.resources.large.clone().acquire_owned().await.ok() } else { None };
-    Ok((large, job.resources.pacer.slot().await?))
 }

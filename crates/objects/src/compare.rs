@@ -42,6 +42,7 @@ impl Verdict {
             source_version: source.version.clone(),
             source_volume: source.volume,
             target_version: target.version.clone(),
+            class: target.class.clone(),
             ..record
         }
     }

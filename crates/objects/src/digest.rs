@@ -108,7 +108,7 @@ pub(crate) fn by_cost<'a>(claims: impl Iterator<Item = &'a Claim>) -> Vec<&'a Cl
 }
 
 /// The size of the first part, from the store or else from habit. A wrong guess only costs a second read.
-async fn find_part_size(source: &dyn Source, entry: &Entry, parts: u32) -> Result<Option<u64>> {
+pub(crate) async fn find_part_size(source: &dyn Source, entry: &Entry, parts: u32) -> Result<Option<u64>> {
     let size = entry.size.unwrap_or_default();
     let fits = |part_size: &u64| *part_size > 0 && size.div_ceil(*part_size) == u64::from(parts);
     if let Some(told) = source.part_size(entry, 1).await? {

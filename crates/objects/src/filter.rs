@@ -3,7 +3,7 @@
 use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
 use store::{Entry, Error, Obstacle, Result, Time};
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Filter {
     include: GlobSet,
     exclude: GlobSet,

@@ -1,4 +1,4 @@
-//! Copying and verifying, as work for the job engine.
+//! Copying, verifying and releasing, as work for the job engine.
 
 use std::{any::Any, sync::Arc};
 
@@ -6,96 +6,73 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use job::{Job, Kind, Next, Report, RunOptions, Sweep, Task, pace::Pacer};
 use serde::{Deserialize, Serialize};
-use store::{Entry, Error, MIB, Nature, Result, stream::StreamSource};
+use store::{Condition, Entry, Error, Nature, Result, stream::StreamSource};
 
 use crate::{
-    COLUMNS, Filter, Places, batch,
+    COLUMNS, Filter, Origin, Places, Purpose, Tuning, batch,
     copy::ListSample,
+    history::{self, History},
     reader::Resources,
-    record::{Outcome, Record},
-    walk,
+    record::Record,
+    release::{self, Candidate},
+    walk::{self, Cursor},
 };
-
-/// When a target that differs, and that this job did not write from the same source, may be replaced.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Replace {
-    #[default]
-    Never,
-    IfNewer,
-    Always,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-pub struct CopyOptions {
-    pub replace: Replace,
-    /// Read a second time what offers no checksum, or fail it.
-    pub require_proof: bool,
-    pub dry_run: bool,
-    /// Read what is already in the target, and trust no receipt or stored checksum.
-    pub deep: bool,
-}
-
-impl CopyOptions {
-    /// Whether an earlier record is good enough to carry forward.
-    pub(crate) fn accepts(&self, prior: &Record) -> bool {
-        !self.require_proof || prior.outcome != Outcome::Unverified
-    }
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Purpose {
-    Copy(CopyOptions),
-    Verify { deep: bool },
-}
-
-#[derive(Clone, Debug)]
-pub struct Tuning {
-    /// For bytes in transit.
-    pub memory_bytes: u64,
-    /// The smallest part, in place of the usual.
-    pub part_size_bytes: Option<u64>,
-    /// Where the parts of large objects run, if not with everything else.
-    pub bulk_runtime: Option<tokio::runtime::Handle>,
-}
-
-impl Default for Tuning {
-    fn default() -> Self {
-        Self { memory_bytes: 128 * MIB, part_size_bytes: None, bulk_runtime: None }
-    }
-}
 
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Work {
     /// Lists both sides, and spawns a batch for whatever needs a closer look.
-    Walk,
+    Walk {
+        wave: Option<u32>,
+    },
+    /// The same for a range of keys, beside others.
+    WalkRange(Box<Cursor>),
     Batch {
         origin: usize,
         items: Vec<Item>,
     },
+    Histories {
+        origin: usize,
+        histories: Vec<History>,
+    },
+    /// Goes through the receipts, and spawns batches of sources to delete.
+    Release,
+    ReleaseBatch(Vec<Candidate>),
 }
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Item {
     pub entry: Entry,
     pub target: Seen,
     /// The item's record from an earlier pass.
     pub prior: Option<Box<Record>>,
+    /// The same for each replica.
+    pub replica_priors: Vec<Option<Box<Record>>>,
     /// Whether its name is a folder on the way to another item, or another item's name is on the way to it.
     pub clashes: bool,
 }
 
+impl Item {
+    pub fn new(entry: Entry, target: Seen) -> Self {
+        Self { entry, target, prior: None, replica_priors: Vec::new(), clashes: false }
+    }
+}
+
 /// What the walk saw of the target. A listing can be out of order, so nothing rests on `Absent` alone.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) enum Seen {
     Absent,
     Found(Entry),
     Unknown,
     /// The item's entry is the target's, and the walk saw no source for it.
     OnlyInTarget,
+    /// The item is the next version of its key, and goes on top of whatever this describes.
+    #[serde(skip)]
+    Beneath(Condition),
 }
 
 pub struct ObjectJob {
-    pub(crate) places: Places,
+    /// The target, and then each replica.
+    targets: Vec<Places>,
     pub(crate) filter: Filter,
     pub(crate) purpose: Purpose,
     pub(crate) tuning: Tuning,
@@ -104,26 +81,98 @@ pub struct ObjectJob {
 }
 
 impl ObjectJob {
+    /// `targets` are the target and then each replica, all with the same sources.
     pub fn new(
-        mut places: Places,
+        mut targets: Vec<Places>,
         filter: Filter,
         purpose: Purpose,
         tuning: Tuning,
         pacer: Arc<Pacer>,
     ) -> Result<Arc<Self>> {
-        if filter.needs_times()
-            && places.origins.iter().any(|origin| matches!(origin.source.nature(), Nature::Web | Nature::Stream))
-        {
-            return Err(Error::usage("--older and --newer need a source that can be listed with its times"));
-        }
-        places.refuse_overlap()?;
-        let resources = Resources::new(pacer, places.target.context().retry, &tuning);
-        Ok(Arc::new(Self { places, filter, purpose, tuning, resources, list_sample: ListSample::default() }))
+        targets.iter_mut().try_for_each(Places::refuse_overlap)?;
+        targets.iter_mut().skip(1).for_each(Places::label_as_replica);
+        let main = targets.first().ok_or_else(|| Error::usage("name a target"))?;
+        let resources = Resources::new(pacer, main.target.context().retry, &tuning);
+        let job = Self { targets, filter, purpose, tuning, resources, list_sample: ListSample::default() };
+        job.refuse_misfits().map(|()| Arc::new(job))
+    }
+
+    /// Options that make no sense for these places.
+    fn refuse_misfits(&self) -> Result<()> {
+        let natures = || self.places().origins.iter().map(|origin| origin.source.nature());
+        let is_listable = natures().all(|nature| matches!(nature, Nature::Disk | Nature::Bucket));
+        let is_disk = |places: &Places| places.target.nature() == Nature::Disk;
+        let options = if let Purpose::Copy(options) = self.purpose { options } else { Default::default() };
+        let roots: std::collections::HashSet<_> = self.targets.iter().map(|places| places.describe().1).collect();
+        let is_plain = self.targets.len() == 1
+            && self.places().wave().is_none()
+            && self.places().origins.iter().all(|o| o.names.is_none());
+        let misfits = [
+            (
+                self.filter.needs_times() && !is_listable,
+                "--older and --newer need a source that can be listed with its times",
+            ),
+            (options.etags.is_some() && !is_listable, "--etag-part-size needs a folder or a bucket as its source"),
+            (
+                options.etags.is_some() && self.targets.iter().all(is_disk),
+                "--etag-part-size needs a bucket as its target",
+            ),
+            (!self.tuning.tiering.is_empty() && is_disk(self.places()), "--class needs a bucket as its target"),
+            (roots.len() < self.targets.len(), "--also names a place that is already a target"),
+            (
+                self.targets.iter().any(|outer| self.targets.iter().any(|inner| outer.encloses(inner))),
+                "--also names a place inside another target, or around one",
+            ),
+            (
+                options.all_versions && !is_plain,
+                "--all-versions takes whole prefixes, and goes with neither --also nor a plan",
+            ),
+            (
+                options.all_versions && (is_disk(self.places()) || natures().any(|n| n != Nature::Bucket)),
+                "--all-versions copies between buckets",
+            ),
+        ];
+        misfits.into_iter().find(|(applies, _)| *applies).map_or(Ok(()), |(_, cause)| Err(Error::usage(cause)))
     }
 
     pub async fn run_in(self: Arc<Self>, job: &mut Job, options: RunOptions) -> Result<Report> {
-        self.places.target.context().own_scratch(job.id());
-        job.run(self, options).await
+        self.places().target.context().own_scratch(job.id());
+        match (job.open_root().await?, self.purpose) {
+            (Some(Work::Walk { .. }), Purpose::Release(_)) => {
+                Err(Error::failed("the job's copy is unfinished").hint("run it to its end before you release anything"))
+            }
+            (Some(Work::Walk { wave }), _) if wave != self.places().wave() => Err(Error::usage(match wave {
+                Some(wave) => {
+                    format!("wave {wave} of this job is unfinished, so `copy --plan` must go on with that first")
+                }
+                None => "an ordinary copy of this job is unfinished, so that must go on first".into(),
+            })),
+            _ => job.run(self, options).await,
+        }
+    }
+
+    /// The wave that an interrupted run was in.
+    pub async fn open_wave(job: &Job) -> Result<Option<u32>> {
+        Ok(if let Some(Work::Walk { wave }) = job.open_root().await? { wave } else { None })
+    }
+
+    pub async fn is_in_mid_release(job: &Job) -> Result<bool> {
+        Ok(matches!(job.open_root().await?, Some(Work::Release)))
+    }
+
+    pub(crate) fn places(&self) -> &Places {
+        &self.targets[0]
+    }
+
+    pub(crate) fn targets(&self) -> &[Places] {
+        &self.targets
+    }
+
+    pub(crate) fn origin(&self, index: usize) -> Result<&Origin> {
+        self.places().origins.get(index).ok_or_else(|| {
+            Error::usage("the sources are no longer the files and folders that this job began with")
+                .hint("choose another --job")
+        })
     }
 
     pub(crate) fn writes(&self) -> bool {
@@ -138,13 +187,20 @@ impl Kind for ObjectJob {
     }
 
     fn root(&self) -> Result<Bytes> {
-        job::encode(&Work::Walk)
+        job::encode(&match self.purpose {
+            Purpose::Release(_) => Work::Release,
+            _ => Work::Walk { wave: self.places().wave() },
+        })
     }
 
     async fn run(self: Arc<Self>, task: Task) -> Result<Next> {
         match task.payload()? {
-            Work::Walk => walk::run(&self, &task).await,
+            Work::Walk { .. } => walk::run(&self, &task).await,
+            Work::WalkRange(start) => walk::run_range(&self, &task, *start).await,
             Work::Batch { origin, items } => batch::run(self, Arc::new(task), origin, items).await,
+            Work::Histories { origin, histories } => history::run(self, Arc::new(task), origin, histories).await,
+            Work::Release => release::find(&self, &task).await,
+            Work::ReleaseBatch(candidates) => release::run(self, Arc::new(task), candidates).await,
         }
     }
 
@@ -152,8 +208,12 @@ impl Kind for ObjectJob {
         let is_used_up = |source: &dyn Any| source.downcast_ref::<StreamSource>().is_some_and(StreamSource::is_used_up);
         match self.purpose {
             Purpose::Verify { .. } => Sweep::Replaces,
-            _ if self.places.origins.iter().any(|origin| is_used_up(&*origin.source)) => Sweep::None,
-            Purpose::Copy(_) => Sweep::Adds,
+            _ if self.purpose.is_dry() || self.places().origins.iter().any(|origin| is_used_up(&*origin.source)) => {
+                Sweep::None
+            }
+            // The sweep is a wave's verification: it holds every receipt against a fresh listing of the target.
+            Purpose::Copy(_) if self.places().wave().is_some() => Sweep::Always,
+            _ => Sweep::Adds,
         }
     }
 }

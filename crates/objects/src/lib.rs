@@ -1,25 +1,40 @@
-//! Copies objects with proof, and compares them.
+//! Plans, copies, compares and releases objects, with proof.
 
 mod batch;
 mod compare;
 mod copy;
 mod digest;
+mod etag;
 mod filter;
+mod history;
+mod input;
 mod kind;
 mod list;
+mod manifest;
 mod memory;
+mod options;
+mod origin;
 mod overlap;
 mod pipe;
 mod places;
+pub mod plan;
 mod proof;
 mod reader;
 mod record;
+mod release;
+mod scan;
+mod tiering;
 mod verify;
 mod walk;
 
+pub use etag::EtagLayout;
 pub use filter::Filter;
-pub use kind::{CopyOptions, ObjectJob, Purpose, Replace, Tuning};
+pub use kind::ObjectJob;
 pub use list::{Naming, UrlList};
+pub use manifest::manifest_line;
+pub use options::{CopyOptions, Purpose, ReleaseOptions, Replace, Tuning};
+pub use origin::Origin;
 pub use pipe::pipe;
-pub use places::{Access, Origin, Places};
+pub use places::{Access, Places};
 pub use record::{COLUMNS, Outcome};
+pub use tiering::{ClassRule, Tiering};

@@ -3,7 +3,10 @@
 use std::{os::unix::fs::MetadataExt, path::Path};
 
 use bytes::Bytes;
-use store::{Address, Attributes, Condition, Error, Nature, Result, Write};
+use store::{
+    Address, Attributes, Condition, Error, Nature, Result, Write,
+    checksum::{Algorithm, Checksum},
+};
 
 use crate::{Origin, Places, places::describe};
 
@@ -60,6 +63,14 @@ impl Places {
         Ok(())
     }
 
+    /// Whether items written to `other`'s target could land among those written to ours.
+    pub(crate) fn encloses(&self, other: &Self) -> bool {
+        let (outer, inner) = (self.target.address(), other.target.address());
+        let are_disks = [self, other].iter().all(|places| places.target.nature() == Nature::Disk);
+        let is_inside = inner.beneath(&outer).is_some() || are_disks && local_prefix(&inner, &outer).is_some();
+        is_inside && outer.root != inner.root && self.origins.iter().any(|origin| origin.names.is_none())
+    }
+
     /// Two endpoints may be one store. Where the paths would then overlap, a marker written to one shows in the other.
     pub(crate) async fn refuse_disguised_overlap(&self) -> Result<()> {
         for origin in self.origins.iter().filter(|origin| origin.source.nature() == Nature::Bucket) {
@@ -68,21 +79,30 @@ impl Places {
             let Some(prefix) = as_if_one.beneath(&source).filter(|prefix| Self::would_overlap(origin, prefix)) else {
                 continue;
             };
-            let marker = self.target.context().scratch_name("marker");
-            let key = format!("{}{marker}", origin.prefix);
-            self.target
-                .put(
-                    Write { key: &key, attributes: &Attributes::default(), condition: &Condition::Any },
-                    &[Bytes::new()],
-                    None,
-                )
-                .await?;
-            let shown = origin.source.stat(&format!("{prefix}{marker}")).await;
-            self.target.purge(&key, None).await?;
-            if shown.is_ok_and(|found| found.is_some()) {
+            if self.shows_marker(origin, prefix).await.unwrap_or(false) {
                 return Err(refusal(origin, &destination));
             }
         }
         Ok(())
+    }
+
+    /// Before any deletion: whatever the two are called, a source that shows what is written to the target is the target.
+    pub(crate) async fn refuse_same_place(&self) -> Result<()> {
+        for origin in self.origins.iter().filter(|origin| Self::would_overlap(origin, "")) {
+            if self.shows_marker(origin, "").await? {
+                return Err(refusal(origin, &self.destination(origin)));
+            }
+        }
+        Ok(())
+    }
+
+    async fn shows_marker(&self, origin: &Origin, prefix: &str) -> Result<bool> {
+        let marker = self.target.context().scratch_name("marker");
+        let key = format!("{}{marker}", origin.prefix);
+        let write = Write { key: &key, attributes: &Attributes::default(), condition: &Condition::Any };
+        self.target.put(write, &[Bytes::new()], Some(Checksum::of(Algorithm::Md5, b""))).await?;
+        let shown = origin.source.stat(&format!("{prefix}{marker}")).await;
+        self.target.purge(&key, None).await?;
+        Ok(shown?.is_some())
     }
 }

@@ -37,7 +37,7 @@ pub async fn pipe(
     let lease = Lease::new(Resources::new(pacer, retry, &Tuning::default()), progress.meter(), None);
     let reader = Reader { source: origin.source.clone(), lease };
     let begin = || async {
-        let Download { info, body } = reader.open(key, "").await?;
+        let Download { info, body } = reader.open(key, "", None).await?;
         let mut recipe = Recipe::new(&[]);
         recipe.add_proof_of(&*reader.source, &info.entry).await?;
         let (mut cutter, mut digester) = (Cutter::new(body), Digester::new(&recipe, info.entry.size));

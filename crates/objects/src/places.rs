@@ -3,16 +3,13 @@
 use std::{path::Path, sync::Arc};
 
 use futures_util::TryStreamExt;
-use job::Receipt;
 use store::{
-    Address, Context, Entry, Error, ErrorKind, Location, Obstacle, Position, Result, Source, Store,
+    Address, Context, Error, ErrorKind, Location, Position, Result, Store,
     local::{self, Local},
     s3::{self, S3},
-    stream::StreamSource,
 };
-use tokio::sync::OnceCell;
 
-use crate::{UrlList, record::Record};
+use crate::Origin;
 
 /// How to reach one side.
 #[derive(Clone, Default)]
@@ -38,7 +35,7 @@ impl Access {
     }
 
     /// Whether `location` is one item, and if so the store that holds it and its key there.
-    async fn open_single(&self, location: &Location) -> Result<Option<(Arc<dyn Store>, String)>> {
+    pub(crate) async fn open_single(&self, location: &Location) -> Result<Option<(Arc<dyn Store>, String)>> {
         let Some((parent, name)) = split_name(location)? else { return Ok(None) };
         if let Location::Local(path) = location {
             let metadata = std::fs::metadata(path).map_err(|error| Error::from(error).at(path.display()))?;
@@ -73,7 +70,7 @@ impl Access {
 }
 
 /// The parent and the last name, unless the location is spelled as a folder.
-fn split_name(location: &Location) -> Result<Option<(Location, String)>> {
+pub(crate) fn split_name(location: &Location) -> Result<Option<(Location, String)>> {
     Ok(match location {
         Location::Local(path) => {
             let spelled = path.as_os_str().as_encoded_bytes();
@@ -95,117 +92,15 @@ pub(crate) fn describe(address: &Address) -> String {
     if address.service.is_empty() { address.root.clone() } else { format!("{} at {}", address.root, address.service) }
 }
 
-/// One source of items.
-pub struct Origin {
-    pub(crate) source: Arc<dyn Source>,
-    /// Names it in receipts.
-    pub(crate) label: String,
-    /// The items to take, in order, if not all.
-    pub(crate) names: Option<Vec<String>>,
-    /// Goes before each key in the target.
-    pub(crate) prefix: String,
-    /// Takes the place of the only item's key in the target.
-    rename: Option<String>,
-    /// Whether the target has an object in the way of the folder that these items go to.
-    pub(crate) lies_under_a_file: OnceCell<bool>,
-}
-
-impl Origin {
-    fn new(source: Arc<dyn Source>, names: Option<Vec<String>>) -> Self {
-        Self {
-            label: describe(&source.address()),
-            source,
-            names,
-            prefix: String::new(),
-            rename: None,
-            lies_under_a_file: OnceCell::new(),
-        }
-    }
-
-    /// A folder, a prefix, or one file or object.
-    pub async fn open(location: &Location, access: &Access) -> Result<Self> {
-        if let Some((store, name)) = access.open_single(location).await? {
-            if let Location::Local(_) = location
-                && let Some(Obstacle::NotData(what)) = store.stat(&name).await?.and_then(|info| info.entry.obstacle)
-            {
-                return Err(Error::usage(format!("{location} is {what}"))
-                    .hint("to copy a stream, pass it on standard input and name `-`"));
-            }
-            return Ok(Self::new(store, Some(vec![name])));
-        }
-        if let Location::Local(path) = location {
-            std::fs::read_dir(path).map_err(|error| Error::from(error).at(path.display()))?;
-        }
-        Ok(Self::new(access.open(location).await?, None))
-    }
-
-    pub fn list(list: UrlList) -> Self {
-        let names = list.only_key().map(|key| vec![key.into()]);
-        Self::new(Arc::new(list), names)
-    }
-
-    /// Standard input, or the output of `command`. `expected` holds what the user says of its size and checksums.
-    pub fn stream(command: Option<String>, expected: Entry) -> Self {
-        let key = String::from("-");
-        Self::new(Arc::new(StreamSource::new(command, Entry { key: key.clone(), ..expected })), Some(vec![key]))
-    }
-
-    pub(crate) fn only_key(&self) -> Option<&str> {
-        self.names.as_deref().and_then(|names| if let [name] = names { Some(name.as_str()) } else { None })
-    }
-
-    pub(crate) fn target_key(&self, key: &str) -> String {
-        self.rename.clone().unwrap_or_else(|| [&self.prefix, key].concat())
-    }
-
-    /// The key in this source that would get `target_key`, if any could.
-    pub(crate) fn source_key<'a>(&self, target_key: &'a str) -> Option<&'a str> {
-        let key = target_key.strip_prefix(&self.prefix)?;
-        self.names
-            .as_ref()
-            .is_none_or(|names| names.binary_search_by(|name| name.as_str().cmp(key)).is_ok())
-            .then_some(key)
-    }
-
-    pub(crate) fn may_collide_with(&self, other: &Self) -> bool {
-        match (&self.names, &other.names) {
-            (Some(names), _) => names.iter().any(|name| other.source_key(name).is_some()),
-            (None, Some(_)) => other.may_collide_with(self),
-            (None, None) => self.prefix == other.prefix,
-        }
-    }
-
-    pub(crate) fn receipt(&self, record: Record, key: &str) -> Receipt {
-        let target_key = self.target_key(key);
-        let list = (&*self.source as &dyn std::any::Any).downcast_ref::<UrlList>();
-        let source_key =
-            list.map_or_else(|| if target_key == key { String::new() } else { key.into() }, |list| list.shown_url(key));
-        record.into_receipt(target_key, &self.label, source_key)
-    }
-
-    fn describe(&self) -> Vec<String> {
-        let address = self.source.address();
-        match &self.names {
-            Some(names) if address.root.ends_with('/') => names
-                .iter()
-                .map(|name| describe(&Address { root: format!("{}{name}", address.root), ..address.clone() }))
-                .collect(),
-            _ => vec![self.label.clone()],
-        }
-    }
-
-    /// The name that a folder keeps among several sources.
-    fn own_name(&self) -> String {
-        self.source.address().root.trim_end_matches('/').rsplit('/').next().unwrap_or_default().into()
-    }
-}
-
 /// The sources and the target of a job.
+#[derive(Clone)]
 pub struct Places {
     pub(crate) origins: Vec<Origin>,
     pub(crate) target: Arc<dyn Store>,
     /// The prefixes of the target at which sources lie. Nothing is written there.
     pub(crate) sources_in_target: Vec<String>,
+    /// The storage class of everything that goes here, if this is a replica that has one.
+    pub class: Option<String>,
     job_folder: Option<Address>,
 }
 
@@ -251,7 +146,13 @@ impl Places {
             }
             _ => {}
         }
-        Ok(Self { origins, target: access.open(&root).await?, sources_in_target: Vec::new(), job_folder: None })
+        Ok(Self {
+            origins,
+            target: access.open(&root).await?,
+            sources_in_target: Vec::new(),
+            class: None,
+            job_folder: None,
+        })
     }
 
     /// The sources and the target, spelled one way and with no secrets.
@@ -259,6 +160,21 @@ impl Places {
         let mut target = self.target.address();
         target.root.extend(self.origins.first().and_then(|origin| origin.rename.as_deref()));
         (self.origins.iter().flat_map(Origin::describe).collect(), describe(&target))
+    }
+
+    /// A replica's receipts stand beside the target's, under the same keys.
+    pub(crate) fn label_as_replica(&mut self) {
+        let target = self.describe().1;
+        self.origins.iter_mut().for_each(|origin| origin.label = format!("{} -> {target}", origin.label));
+    }
+
+    pub(crate) fn wave(&self) -> Option<u32> {
+        Some(self.origins.first()?.planned.as_ref()?.wave)
+    }
+
+    /// An earlier run may have emptied the sources, which is then no sign of a typing error.
+    pub fn expect_emptied_sources(&mut self) {
+        self.origins.iter_mut().for_each(|origin| origin.may_be_empty = true);
     }
 
     /// Which way the bytes cross the network.

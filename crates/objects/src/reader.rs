@@ -10,7 +10,7 @@ use futures_util::{
 };
 use job::{
     Meter,
-    pace::{Pacer, Slot},
+    pace::{Booking, Pacer, Slot},
 };
 use parking_lot::Mutex;
 use store::{
@@ -23,6 +23,7 @@ use crate::{
     Tuning,
     digest::{Digest, Digester, Recipe, SMALL_BYTES, part_size_for},
     memory::{Pool, Reservation, STREAMING_BYTES},
+    record::Record,
 };
 
 /// How many large objects are under way at once. Their parts share the pacer's slots.
@@ -73,6 +74,19 @@ impl Lease {
         Arc::new(Self { resources, meter, slot: Mutex::new(slot) })
     }
 
+    /// Lets the pacer learn from an item that went well.
+    pub fn finish(&self, record: &Record) {
+        self.take_slot().filter(|_| !record.outcome.is_problem()).into_iter().for_each(|slot| slot.finish(record.size));
+    }
+
+    /// Holds bytes that a store is about to copy by itself to the same limits as those that pass through us.
+    pub async fn spend_unseen(&self, bytes: u64) -> Result<Option<Booking>> {
+        let booking = self.resources.pacer.book_read(bytes).await?;
+        self.resources.pacer.spend_bytes(bytes).await;
+        self.meter.moved(bytes);
+        Ok(booking)
+    }
+
     pub fn take_slot(&self) -> Option<Slot> {
         self.slot.lock().take()
     }
@@ -111,8 +125,9 @@ impl Reader {
         self.source.stat(key).await?.ok_or_else(|| Error::new(ErrorKind::NotFound, "it vanished after it was listed"))
     }
 
-    /// Reads the item whole: `version`, or whichever is there if that is empty.
-    pub async fn open(&self, key: &str, version: &str) -> Result<Download> {
+    /// Reads the item whole: `version`, or whichever is there if that is empty. `size` is what it is expected to have.
+    pub async fn open(&self, key: &str, version: &str, size: Option<u64>) -> Result<Download> {
+        let booking = self.lease.resources.pacer.book_read(size.unwrap_or_default()).await?;
         let options = ReadOptions { range: None, version: Some(version).filter(|version| !version.is_empty()) };
         let Download { info, body } = self.source.read(key, options).await?;
         // A small body is cheaper to ask for again than to mend.
@@ -120,11 +135,15 @@ impl Reader {
             Some(size) => self.mended(&info, 0..size, Some(body)),
             None => body,
         };
-        Ok(Download { info, body: self.paced(body) })
+        Ok(Download { info, body: self.paced(body, size.unwrap_or_default(), booking) })
     }
 
     pub fn range(&self, info: &Info, range: Range<u64>) -> ByteStream {
-        self.paced(self.mended(info, range, None))
+        let (reader, size, body) = (self.clone(), range.end - range.start, self.mended(info, range, None));
+        let booked = async move {
+            Ok::<_, Error>(reader.paced(body, size, reader.lease.resources.pacer.book_read(size).await?))
+        };
+        booked.try_flatten_stream().boxed()
     }
 
     /// After a broken connection, asks for the rest of the same version.
@@ -166,21 +185,24 @@ impl Reader {
         .boxed()
     }
 
-    fn paced(&self, body: ByteStream) -> ByteStream {
-        stream::try_unfold((body, Bytes::new(), self.lease.clone()), |(mut body, mut held, lease)| async move {
+    /// `booking` covers `booked_bytes` against the budget. Any more are booked as they come.
+    fn paced(&self, body: ByteStream, booked_bytes: u64, booking: Option<Booking>) -> ByteStream {
+        let state = (body, Bytes::new(), self.lease.clone(), booked_bytes, booking);
+        stream::try_unfold(state, |(mut body, mut held, lease, mut booked_bytes, mut booking)| async move {
+            let pacer = &lease.resources.pacer;
             while held.is_empty() {
                 let Some(chunk) = body.try_next().await? else { return Ok(None) };
-                held = chunk;
+                if booking.take_if(|_| chunk.len() as u64 > booked_bytes).is_some() {
+                    booking = pacer.book_read(chunk.len() as u64 - booked_bytes).await?;
+                }
+                (booked_bytes, held) = (booked_bytes.saturating_sub(chunk.len() as u64), chunk);
             }
             // Under a low limit, small pieces keep every connection from falling idle.
-            let pacer = &lease.resources.pacer;
             let most = pacer.bytes_per_second().map_or(usize::MAX, |rate| (rate as usize / 32).max(1024));
             let piece = if held.len() > most { held.split_to(most) } else { std::mem::take(&mut held) };
-            if most != usize::MAX {
-                pacer.spend_bytes(piece.len() as u64).await;
-            }
+            pacer.spend_bytes(piece.len() as u64).await;
             lease.meter.moved(piece.len() as u64);
-            Ok(Some((piece, (body, held, lease))))
+            Ok(Some((piece, (body, held, lease, booked_bytes, booking))))
         })
         .boxed()
     }
@@ -204,7 +226,7 @@ impl Reader {
                 .surveys
                 .reserve(info.entry.size.unwrap_or(u64::MAX).min(STREAMING_BYTES / 2))
                 .await?;
-            let mut body = self.open(&info.entry.key, &info.entry.version).await?.body;
+            let mut body = self.open(&info.entry.key, &info.entry.version, info.entry.size).await?.body;
             let mut digester = Digester::new(recipe, info.entry.size);
             while let Some(chunk) = body.try_next().await? {
                 digester.update(&chunk).await;

@@ -3,7 +3,7 @@
 use job::Receipt;
 use serde::{Deserialize, Serialize};
 use store::{
-    Entry, Obstacle,
+    Entry, Obstacle, Time,
     checksum::{Algorithm, Basis, Checksum, Checksums},
 };
 
@@ -16,6 +16,8 @@ pub const COLUMNS: &[&str] = &[
     "target_version",
     "target_proof",
     "written_by_job",
+    "target_class",
+    "first_proven",
     "crc32c",
     "md5",
     "sha256",
@@ -34,22 +36,32 @@ pub enum Outcome {
     Missing,
     Extra,
     Different,
+    Released,
+    WouldRelease,
+    Waiting,
+    Gone,
+    Kept,
     #[default]
     Failed,
 }
 
 impl Outcome {
-    pub const ALL: [Self; 11] = [
+    pub const ALL: [Self; 16] = [
         Self::Copied,
         Self::Present,
         Self::Unverified,
         Self::WouldCopy,
         Self::Same,
+        Self::Released,
+        Self::WouldRelease,
+        Self::Waiting,
+        Self::Gone,
         Self::Skipped,
         Self::Missing,
         Self::Extra,
         Self::Different,
         Self::Conflict,
+        Self::Kept,
         Self::Failed,
     ];
 
@@ -65,6 +77,11 @@ impl Outcome {
             Self::Missing => "missing",
             Self::Extra => "extra",
             Self::Different => "different",
+            Self::Released => "released",
+            Self::WouldRelease => "would-release",
+            Self::Waiting => "waiting",
+            Self::Gone => "gone",
+            Self::Kept => "kept",
             Self::Failed => job::FAILED,
         }
     }
@@ -75,7 +92,7 @@ impl Outcome {
 
     /// Whether it makes the exit status 1.
     pub fn is_problem(self) -> bool {
-        matches!(self, Self::Conflict | Self::Missing | Self::Extra | Self::Different | Self::Failed)
+        matches!(self, Self::Conflict | Self::Missing | Self::Extra | Self::Different | Self::Kept | Self::Failed)
     }
 
     /// rclone's mark for a line of a comparison.
@@ -104,6 +121,11 @@ pub(crate) struct Record {
     pub written: bool,
     /// Of the bytes that `target_version` holds.
     pub checksums: Checksums,
+    pub class: String,
+    /// `None` for a proof that is new, whose time is that of its receipt.
+    pub proven_at: Option<Time>,
+    /// Whether it is from the interrupted pass that the present one completes, so that the user has not been told of it.
+    pub is_unreported: bool,
 }
 
 impl Record {
@@ -142,17 +164,30 @@ impl Record {
             Some(_) => declared.all(|claim| claim.holds(&self.checksums, &[]) == Some(true)),
             None => source.volume == self.source_volume,
         };
-        matches!(self.outcome, Outcome::Copied | Outcome::Present | Outcome::Unverified | Outcome::Same)
-            && same_item
+        same_item && self.holds_in(target) && source.size.is_none_or(|size| size == self.size)
+    }
+
+    /// Whether a version of the source was found whole in a version of the target, as far as the source allows.
+    pub fn is_proven(&self) -> bool {
+        use Outcome::*;
+        matches!(self.outcome, Copied | Present | Unverified | Same | Waiting | Kept) && !self.target_proof.is_empty()
+    }
+
+    /// Whether the target is still what was proven.
+    pub fn holds_in(&self, target: &Entry) -> bool {
+        self.is_proven()
             && !target.version.is_empty()
             && target.version == self.target_version
             && target.size == Some(self.size)
-            && source.size.is_none_or(|size| size == self.size)
     }
 
     /// The same proof, for a later pass.
     pub fn carried_forward(self) -> Self {
-        Self { outcome: if self.outcome == Outcome::Copied { Outcome::Present } else { self.outcome }, ..self }
+        match self.outcome {
+            Outcome::Copied if self.is_unreported => self,
+            Outcome::Unverified => self,
+            _ => Self { outcome: Outcome::Present, reason: String::new(), ..self },
+        }
     }
 
     pub fn into_receipt(self, key: String, source: &str, source_key: String) -> Receipt {
@@ -176,6 +211,11 @@ impl Record {
                 self.target_version,
                 self.target_proof,
                 if self.written { "true".into() } else { String::new() },
+                self.class,
+                self.proven_at
+                    .and_then(|time| jiff::Timestamp::from_second(time.seconds).ok())
+                    .map(|time| time.to_string())
+                    .unwrap_or_default(),
                 crc32c,
                 md5,
                 sha256,
@@ -186,8 +226,18 @@ impl Record {
 
     /// `has_volumes` says whether an empty volume means "unknown", as on a disk, or "there is only one".
     pub fn from_receipt(receipt: Receipt, has_volumes: bool) -> Option<Self> {
-        let [_, source_version, volume, source_proof, target_version, target_proof, written, checksums @ ..] =
-            <[String; COLUMNS.len()]>::try_from(receipt.details).ok()?;
+        let [
+            _,
+            source_version,
+            volume,
+            source_proof,
+            target_version,
+            target_proof,
+            written,
+            class,
+            proven_at,
+            checksums @ ..,
+        ] = <[String; COLUMNS.len()]>::try_from(receipt.details).ok()?;
         Some(Self {
             outcome: Outcome::from_name(&receipt.outcome)?,
             reason: receipt.reason,
@@ -198,6 +248,13 @@ impl Record {
             target_version,
             target_proof,
             written: !written.is_empty(),
+            class,
+            proven_at: proven_at
+                .parse()
+                .or_else(|_| jiff::Timestamp::from_microsecond(receipt.time_micros))
+                .ok()
+                .map(Time::from),
+            is_unreported: false,
             checksums: KEPT_CHECKSUMS
                 .into_iter()
                 .zip(checksums)

@@ -28,7 +28,7 @@ pub(crate) async fn run(assignment: &Assignment, deep: bool) -> Result<Record> {
     let Assignment { item, source, target, target_key, .. } = assignment;
     let (ours, theirs) = match &item.target {
         Seen::Found(found) => (item.entry.clone(), found.clone()),
-        Seen::Absent | Seen::Unknown => match target.source.stat(target_key).await? {
+        Seen::Absent | Seen::Unknown | Seen::Beneath(_) => match target.source.stat(target_key).await? {
             Some(info) => (item.entry.clone(), info.entry),
             None => return Ok(Record::plain(Outcome::Missing, "", &item.entry)),
         },

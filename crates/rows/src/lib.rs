@@ -2,5 +2,7 @@
 
 pub mod parquet;
 mod records;
+mod time;
 
 pub use records::{Record, Records};
+pub use time::parse_time;

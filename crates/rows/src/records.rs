@@ -72,6 +72,33 @@ impl Records {
     }
 }
 
+impl Records {
+    /// Comma-separated rows with no header, as machines write them, gzipped or not. Cells are kept exactly.
+    pub fn with_columns(mut file: File, names: Vec<String>, is_gzipped: bool) -> Result<Self> {
+        file.rewind()?;
+        let text: Box<dyn Read + Send> =
+            if is_gzipped { Box::new(flate2::read::MultiGzDecoder::new(file)) } else { Box::new(file) };
+        let rows = csv_reader(text, b',').into_records().zip(1..).map(move |(row, line)| {
+            let row = row.map_err(|error| at_line(line, error.to_string()))?;
+            Ok(record(line, names.iter().zip(&row)))
+        });
+        Ok(Self(Box::new(rows)))
+    }
+}
+
+impl Record {
+    /// The cell in the column that has one of these names. The first name is the usual one.
+    pub fn cell(&self, names: &[&str]) -> Result<Option<&str>> {
+        let mut values =
+            self.cells.iter().filter(|(name, _)| names.contains(&name.as_str())).map(|(_, value)| value.as_str());
+        let first = values.next();
+        match values.any(|other| Some(other) != first) {
+            true => Err(Error::usage(format!("two columns give the {}", names[0]))),
+            false => Ok(first),
+        }
+    }
+}
+
 fn text_of(file: &File) -> Result<impl BufRead + Send + use<>> {
     let mut file = file.try_clone()?;
     file.rewind()?;
@@ -180,10 +207,13 @@ fn json_record((line, text): (u64, String)) -> Result<Record> {
     Ok(record(line, object.into_iter().map(|(name, value)| (name, text(value)))))
 }
 
+/// A time becomes `@` and its Unix seconds.
 fn parquet_records(file: File) -> Result<Records> {
     let text = |field: &Field| match field {
         Field::Str(text) => text.clone(),
         Field::Null => String::new(),
+        Field::TimestampMillis(millis) => format!("@{}", millis.div_euclid(1000)),
+        Field::TimestampMicros(micros) => format!("@{}", micros.div_euclid(1_000_000)),
         other => other.to_string(),
     };
     let rows = SerializedFileReader::new(file).map_err(unreadable)?.into_iter().zip(1..).map(move |(row, line)| {

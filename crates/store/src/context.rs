@@ -4,7 +4,6 @@ use std::{
         Arc, OnceLock,
         atomic::{AtomicBool, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use sha2::{Digest, Sha256};
@@ -24,9 +23,9 @@ pub fn is_reserved(key: &str) -> bool {
 
 /// Hears what happens beneath the store interface, and paces it.
 pub trait Observer: Debug + Send + Sync {
-    /// Books one request, and returns how long it must wait.
-    fn book_request(&self) -> Duration {
-        Duration::ZERO
+    /// What a request must wait for, if anything.
+    fn request_turn(&self) -> Option<futures_util::future::BoxFuture<'_, ()>> {
+        None
     }
 
     fn throttled(&self) {}
@@ -86,9 +85,8 @@ impl Context {
     }
 
     pub(crate) async fn pace_request(&self) {
-        let delay = self.observer.book_request();
-        if !delay.is_zero() {
-            tokio::time::sleep(delay).await;
+        if let Some(turn) = self.observer.request_turn() {
+            turn.await;
         }
     }
 }

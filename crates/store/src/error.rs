@@ -17,6 +17,8 @@ pub enum ErrorKind {
     /// The object is not the version that the caller named. Look at it again.
     Changed,
     Denied,
+    /// It must be restored before it can be read.
+    Archived,
     /// The store cannot do this. Take another route.
     Unsupported,
     /// Nothing more can succeed until a person acts: the disk is full or the credentials ran out.

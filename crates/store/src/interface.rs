@@ -4,7 +4,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::{checksum::Checksum, *};
+use crate::{checksum::Checksum, versions::Versions, *};
 
 /// Something that items can be read from. Keys are relative to its root, and are never normalised.
 ///
@@ -18,6 +18,20 @@ pub trait Source: Any + Send + Sync {
     /// Lists every item once. Most stores list in byte order, but callers must not rely on it.
     /// The stream ends after a page with no `next`, or after an error.
     fn list(&self, from: Position) -> PageStream;
+
+    /// Whether listings have so far given no reason to doubt byte order, so that ranges of keys can be listed side by side.
+    fn lists_in_order(&self) -> bool {
+        false
+    }
+
+    fn versions(&self) -> Option<&dyn Versions> {
+        None
+    }
+
+    /// Asks for an archived object to be made readable. Asking twice is harmless.
+    async fn restore(&self, _key: &str, _restore: Restore) -> Result<()> {
+        Err(Error::new(ErrorKind::Unsupported, "this store has no archive"))
+    }
 
     async fn stat(&self, key: &str) -> Result<Option<Info>>;
 
@@ -82,6 +96,17 @@ pub trait Store: Source {
 
     /// Succeeds if there is no such item.
     async fn delete(&self, key: &str) -> Result<()>;
+
+    /// Whether [`Self::delete_unchanged`] really looks at the version. It may write a probe.
+    async fn deletes_on_condition(&self) -> Result<bool>;
+
+    /// Fails with `Changed` unless the item is still this version. It never uncovers an older one.
+    async fn delete_unchanged(&self, key: &str, version: &str) -> Result<()>;
+
+    /// Undoes the half of [`Self::delete_unchanged`] that a killed process with the same scratch owner may have done.
+    async fn undo_deletion(&self, _key: &str) -> Result<()> {
+        Ok(())
+    }
 
     /// Takes back a write of ours, leaving no old version behind: the one that made `version`, if that is still
     /// the latest, or with `None` every write to a reserved name.

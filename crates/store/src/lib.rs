@@ -13,6 +13,7 @@ mod retry;
 pub mod s3;
 pub mod stream;
 pub mod transport;
+pub mod versions;
 pub mod web;
 
 pub use context::{Context, Observer, RESERVED_PREFIX, is_reserved};

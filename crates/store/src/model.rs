@@ -49,6 +49,8 @@ pub struct Entry {
     pub volume: Option<u64>,
     pub claims: Vec<Claim>,
     pub obstacle: Option<Obstacle>,
+    /// The storage class. Empty for the standard one.
+    pub class: String,
 }
 
 /// Why a listed item has no bytes to read.
@@ -71,6 +73,8 @@ pub struct Info {
     pub ranged: bool,
     /// Whether it must be restored before it can be read.
     pub archived: bool,
+    /// Whether that has been asked for, and is under way.
+    pub restoring: bool,
 }
 
 /// What travels with the bytes.
@@ -83,6 +87,25 @@ pub struct Attributes {
     pub modified: Option<Time>,
     /// Permission bits, between disks.
     pub mode: Option<u32>,
+    /// The storage class to write to, if not the store's default.
+    pub class: Option<String>,
+    /// Retention and legal hold, as the store's own headers.
+    pub lock: Vec<(String, Vec<u8>)>,
+}
+
+impl Attributes {
+    /// For a temporary object, which must stay readable and removable.
+    pub(crate) fn for_staging(&self) -> Self {
+        Self { class: None, lock: Vec::new(), ..self.clone() }
+    }
+}
+
+/// How to bring an archived object back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Restore {
+    /// `Bulk`, `Standard` or `Expedited`.
+    pub tier: &'static str,
+    pub days: u16,
 }
 
 /// Where a listing starts.

@@ -36,8 +36,16 @@ impl Bucket {
     }
 
     pub fn at(endpoint: &str) -> Self {
+        Self::create(endpoint, &[])
+    }
+
+    pub fn with_object_lock(service: Service) -> Self {
+        Self::create(&service.endpoint(), &[("x-amz-bucket-object-lock-enabled", "true")])
+    }
+
+    fn create(endpoint: &str, headers: &[(&str, &str)]) -> Self {
         let bucket = Self { endpoint: endpoint.into(), name: format!("b{:012x}", fastrand::u64(..1 << 48)) };
-        bucket.expect_ok("PUT", "", "", &[], "");
+        bucket.expect_ok("PUT", "", "", headers, "");
         bucket
     }
 
@@ -193,6 +201,13 @@ impl Bucket {
     /// The keys of all versions and delete markers.
     pub fn versions(&self) -> Vec<String> {
         elements(&self.expect_ok("GET", "", "?versions=", &[], "").text(), "Key")
+    }
+
+    /// The contents of a plain key's versions, newest first. A delete marker has none.
+    pub fn history(&self, key: &str) -> Vec<Option<Bytes>> {
+        let xml = self.expect_ok("GET", "", &format!("?versions=&prefix={key}"), &[], "").text();
+        let read = |id: &String| self.call("GET", key, &format!("?versionId={id}"), &[], "");
+        elements(&xml, "VersionId").iter().map(read).map(|reply| (reply.status == 200).then_some(reply.body)).collect()
     }
 
     pub fn enable_versioning(&self) {

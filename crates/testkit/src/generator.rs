@@ -19,7 +19,8 @@ pub fn key(index: u64) -> String {
 }
 
 pub fn answer(request: &Request) -> Response {
-    let (bucket, name) = request.path()[1..].split_once('/').unwrap_or_default();
+    let path = request.path()[1..].to_owned();
+    let (bucket, name) = path.split_once('/').unwrap_or((&path, ""));
     let count = bucket.strip_prefix("keys-").map_or(0, |count| count.parse().unwrap());
     let etag = format!("\"{}\"", md5_hex(CONTENT));
     match &*request.method {

@@ -1,4 +1,10 @@
+pub mod control;
 pub mod copy;
 pub mod jobs;
+pub mod manifest;
+pub mod plan;
+pub mod release;
+pub mod sql;
 pub mod status;
 pub mod verify;
+mod waves;

@@ -1,26 +1,23 @@
 use futures_util::TryStreamExt;
 use job::Status;
-use objects::{COLUMNS, Outcome};
+use objects::{COLUMNS, Outcome, plan::Plan};
 use serde_json::{Value, json};
-use store::{Context, Error, Location, Result, s3};
+use store::Result;
 
 use crate::{
-    job_folders,
-    options::{JobStoreArgs, LocationParser},
+    job_folders::{Found, JobArgs},
     output::{Exit, Output, printable},
     progress,
+    units::show_bytes,
 };
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A name from `cartage jobs`, or the location that --job gave
-    #[arg(value_parser = LocationParser)]
-    job: Location,
-    /// Also list each item that had this outcome in the last finished pass, or `all`
-    #[arg(long, value_name = "OUTCOME", value_parser = parse_outcome)]
-    list: Vec<String>,
     #[command(flatten)]
-    job_store: JobStoreArgs,
+    job: JobArgs,
+    /// Also list each item whose latest receipt has this outcome, or `all`
+    #[arg(long, value_name = "OUTCOME", value_parser = parse_outcome, help_heading = "Output")]
+    list: Vec<String>,
 }
 
 fn parse_outcome(text: &str) -> Result<String, String> {
@@ -34,7 +31,9 @@ fn parse_outcome(text: &str) -> Result<String, String> {
 
 pub fn state(status: &Status) -> &'static str {
     match (&status.runner, status.finished) {
+        (Some(_), _) if status.control.paused => "paused",
         (Some(_), _) => "running",
+        (None, _) if status.pass == 0 => "planned",
         (None, true) => "finished",
         (None, false) => "stopped",
     }
@@ -47,7 +46,7 @@ pub fn fields(name: &str, status: &Status) -> Value {
         "job": name, "kind": spec.kind, "sources": spec.sources, "target": spec.target, "selection": spec.selection,
         "state": state(status), "runner": status.runner, "pass": status.pass, "updated": status.updated.map(|time| time.to_string()),
         "items_found": reading.expected.items, "bytes_found": reading.expected.bytes, "all_found": reading.all_found,
-        "bytes_per_second": reading.bytes_per_second,
+        "bytes_per_second": reading.bytes_per_second, "bwlimit": status.control.bwlimit, "max_rate": status.control.max_rate,
     })
 }
 
@@ -60,11 +59,7 @@ pub fn route(status: &Status) -> String {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
-    let folder =
-        args.job_store.access(Context::default(), &s3::Config::default()).open(&job_folders::find(&args.job)).await?;
-    let status = Status::read(folder).await?;
-    let status = status
-        .ok_or_else(|| Error::failed(format!("there is no job at {}", args.job)).hint("`cartage jobs` lists them"))?;
+    let Found { folder, status, .. } = args.job.open().await?;
     if !args.list.is_empty() {
         list(&status, &args.list, output).await?;
     }
@@ -76,24 +71,40 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     }
     let by = status.runner.as_ref().map(|runner| format!(" on {runner}")).unwrap_or_default();
     let headline = format!("{}{by}, pass {}: {}", state(&status), status.pass, progress::describe(&status.reading));
-    output.summary(&headline, &status.totals, fields(&args.job.to_string(), &status));
+    let mut fields = fields(&args.job.job.to_string(), &status);
+    let mut notes: Vec<_> = status.control.bwlimit.iter().map(|rate| format!("throttled to {rate}")).collect();
+    notes.extend(
+        status.control.max_rate.filter(|&rate| rate > 0.0).map(|rate| format!("throttled to {rate} requests a second")),
+    );
+    if let Some(plan) = Plan::read(&*folder).await? {
+        let done = Plan::waves_done(&*folder).await?;
+        let bytes: u64 =
+            plan.waves.iter().filter(|wave| done.contains_key(&wave.number)).map(|wave| wave.amount.bytes).sum();
+        notes.push(format!(
+            "{} of {} waves verified, {} of {}",
+            done.len(),
+            plan.waves.len(),
+            show_bytes(bytes),
+            show_bytes(plan.tally.all.bytes)
+        ));
+        (fields["waves"], fields["waves_done"]) = (plan.waves.len().into(), done.len().into());
+    }
+    notes.iter().filter(|_| !output.json).for_each(|note| output.result(printable(note)));
+    output.summary(&headline, &status.totals, fields);
     Ok(Exit::Done)
 }
 
 async fn list(status: &Status, outcomes: &[String], output: &Output) -> Result<()> {
-    let receipts = status.receipts(COLUMNS);
+    let scratch = tempfile::tempdir()?;
+    let receipts = status.latest_receipts(COLUMNS, scratch.path()).await?;
     let mut all = receipts.all();
     while let Some(receipt) = all.try_next().await? {
-        if receipt.stamp.pass < status.counted_from_pass
-            || !outcomes.iter().any(|outcome| outcome == "all" || *outcome == receipt.outcome)
-        {
-            continue;
-        }
-        match output.json {
-            true => output.item_json(&receipt),
-            false => output.result(
+        match (outcomes.iter().any(|outcome| outcome == "all" || *outcome == receipt.outcome), output.json) {
+            (true, true) => output.item_json(&receipt),
+            (true, false) => output.result(
                 format!("{}\t{}\t{}", receipt.outcome, printable(&receipt.key), printable(&receipt.reason)).trim_end(),
             ),
+            (false, _) => {}
         }
     }
     Ok(())

@@ -3,9 +3,11 @@ use objects::Purpose;
 use store::{Error, Location, Result};
 
 use crate::{
-    options::LocationParser,
+    options::{LocationParser, RuleArgs, WebArgs},
     output::{Exit, Output},
-    session::{Order, Session, SessionArgs},
+    replay,
+    running::Running,
+    session::{Session, SessionArgs},
 };
 
 #[derive(clap::Args)]
@@ -21,16 +23,24 @@ pub struct Args {
     #[arg(long)]
     deep: bool,
     #[command(flatten)]
-    session: SessionArgs,
+    pub session: SessionArgs,
+    #[command(flatten)]
+    web: WebArgs,
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     if args.source == Location::Stream {
         return Err(Error::usage("a stream cannot be verified").hint("name a file or an object"));
     }
-    let sources = [args.source];
-    let session = Session::new(&args.session, Direction::Down, output)?;
-    let origins = session.open_sources(&sources).await?;
+    let (session, rules) = (Session::new(&args.session, Direction::Down, output)?, RuleArgs::default());
+    let origins = session.open_sources(std::slice::from_ref(&args.source), Some(&args.web)).await?;
+    let flags = args.deep.then(|| "--deep".into()).into_iter().chain(args.web.selection()).collect();
+    let mut route = session.route("verify", origins, &args.target, &rules, flags).await?;
+    route.command = replay::this_command([&args.source].into_iter().chain(args.web.auth_origins()));
     let purpose = Purpose::Verify { deep: args.deep };
-    session.run(Order { origins, target: args.target, purpose, merge: false, part_size: None }).await
+    let work =
+        session.work(route.targets.clone(), args.session.filters.filter()?, purpose, session.tuning(&rules, None))?;
+    let mut running = Running::open(&session, &route, false).await?;
+    let conclusion = running.run_and_list(work).await.map(Into::into);
+    running.finish(conclusion).await
 }

@@ -3,7 +3,7 @@ use store::Result;
 
 use crate::units::{Cutoff, parse_cutoff};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Filters")]
 pub struct FilterArgs {
     /// Take only names that match; with no slash it matches at any depth

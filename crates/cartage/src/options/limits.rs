@@ -8,7 +8,7 @@ use crate::{
     units::{parse_duration, parse_size},
 };
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitArgs {
     /// Bytes a second, as rclone writes it: 10M, 10M:1M (up:down) or "08:00,512k 19:00,off"
@@ -17,6 +17,9 @@ pub struct LimitArgs {
     /// Requests a second
     #[arg(long, value_name = "N", value_parser = parse_rate)]
     max_rate: Option<f64>,
+    /// Stop, resumably, before this run would read more than this
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    max_bytes: Option<u64>,
     /// The most transfers at once; below it, the level adapts to the store
     #[arg(long, value_name = "N", default_value_t = 256, value_parser = clap::value_parser!(u16).range(1..))]
     concurrency: u16,
@@ -40,7 +43,7 @@ pub struct LimitArgs {
     ca_file: Vec<PathBuf>,
 }
 
-fn parse_rate(text: &str) -> Result<f64, String> {
+pub fn parse_rate(text: &str) -> Result<f64, String> {
     text.parse().ok().filter(|rate| (0.001..1e9).contains(rate)).ok_or_else(|| "write a number from 0.001 up".into())
 }
 
@@ -50,6 +53,17 @@ fn parse_memory(text: &str) -> Result<u64, String> {
 }
 
 impl LimitArgs {
+    /// A limit on the command line is the user's latest word, and so outranks an earlier `cartage throttle`.
+    pub fn withdraw_throttles(&self, control: &mut job::Control) {
+        control.bwlimit.take_if(|_| self.bwlimit.is_some());
+        control.max_rate.take_if(|_| self.max_rate.is_some());
+    }
+
+    pub fn trusting_also(mut self, other: &Self) -> Self {
+        self.ca_file.extend_from_slice(&other.ca_file);
+        self
+    }
+
     pub fn pacer(&self, direction: Direction, output: &Output) -> Arc<Pacer> {
         let bandwidth = self.bwlimit.clone().unwrap_or_default();
         let limits = Limits {
@@ -57,6 +71,7 @@ impl LimitArgs {
             bandwidth,
             direction,
             requests_per_second: self.max_rate,
+            budget_bytes: self.max_bytes,
         };
         let output = output.clone();
         Pacer::new(limits, move |message| output.log(&format!("warning: {message}")))

@@ -2,6 +2,7 @@
 
 mod filters;
 mod limits;
+mod rules;
 mod stores;
 mod web;
 
@@ -9,7 +10,8 @@ use std::{ffi::OsStr, path::Path};
 
 use clap::{builder::TypedValueParser, error::ErrorKind};
 pub use filters::FilterArgs;
-pub use limits::LimitArgs;
+pub use limits::{LimitArgs, parse_rate};
+pub use rules::{RuleArgs, parse_hash, parse_part_size};
 use store::{Error, Location};
 pub use stores::{JobStoreArgs, StoreArgs};
 pub use web::WebArgs;

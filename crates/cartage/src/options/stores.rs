@@ -21,7 +21,7 @@ enum Sse {
     Kms,
 }
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Stores")]
 pub struct StoreArgs {
     /// The S3 endpoint of the source
@@ -60,6 +60,9 @@ pub struct StoreArgs {
     /// The target's ETags look like MD5s but are not
     #[arg(long)]
     dst_opaque_etags: bool,
+    /// List the source in one run, for a store that does not list in byte order
+    #[arg(long)]
+    serial_listing: bool,
     /// Agree to pay for requests to a requester-pays bucket
     #[arg(long)]
     requester_pays: bool,
@@ -93,7 +96,23 @@ fn customer_key(file: &Option<PathBuf>) -> Result<Option<Encryption>> {
     file.as_deref().map(|path| CustomerKey::from_file(path).map(Encryption::Customer)).transpose()
 }
 
+fn override_each<const N: usize>(settings: [&mut Option<String>; N], given: [&Option<String>; N]) {
+    settings
+        .into_iter()
+        .zip(given)
+        .filter(|(_, given)| given.is_some())
+        .for_each(|(setting, given)| setting.clone_from(given));
+}
+
 impl StoreArgs {
+    /// Takes the endpoints and profiles that `now` names.
+    pub fn override_with(&mut self, now: &Self) {
+        override_each(
+            [&mut self.src_endpoint, &mut self.dst_endpoint, &mut self.src_profile, &mut self.dst_profile],
+            [&now.src_endpoint, &now.dst_endpoint, &now.src_profile, &now.dst_profile],
+        );
+    }
+
     pub fn source(&self, context: &Context) -> Result<Access> {
         let s3 = s3::Config {
             endpoint: self.src_endpoint.clone(),
@@ -104,6 +123,7 @@ impl StoreArgs {
             addressing: self.src_addressing.map(Into::into),
             encryption: customer_key(&self.src_sse_c_key_file)?.unwrap_or_default(),
             opaque_etags: self.src_opaque_etags,
+            serial_listing: self.serial_listing,
             keys: None,
         };
         Ok(Access { context: context.clone(), s3, follow_links: self.follow_links })
@@ -127,6 +147,7 @@ impl StoreArgs {
             addressing: self.dst_addressing.map(Into::into),
             encryption,
             opaque_etags: self.dst_opaque_etags,
+            serial_listing: self.serial_listing,
             keys: None,
         };
         Ok(Access { context: context.clone(), s3, follow_links: false })
@@ -134,7 +155,7 @@ impl StoreArgs {
 }
 
 /// How to reach a job's folder that is in a bucket.
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Job")]
 pub struct JobStoreArgs {
     /// The S3 endpoint of the job's folder [default: the target's]
@@ -146,6 +167,10 @@ pub struct JobStoreArgs {
 }
 
 impl JobStoreArgs {
+    pub fn override_with(&mut self, now: &Self) {
+        override_each([&mut self.job_endpoint, &mut self.job_profile], [&now.job_endpoint, &now.job_profile]);
+    }
+
     pub fn access(&self, context: Context, target: &s3::Config) -> Access {
         let mut s3 = match (&self.job_endpoint, &self.job_profile) {
             (None, None) => target.clone(),

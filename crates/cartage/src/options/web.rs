@@ -62,6 +62,10 @@ impl WebArgs {
         Some(format!("--name-by={}", value.get_name()))
     }
 
+    pub fn auth_origins(&self) -> &[Location] {
+        &self.auth_origin
+    }
+
     pub fn limits(&self) -> Limits {
         Limits {
             total_time: self.max_time,

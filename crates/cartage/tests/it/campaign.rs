@@ -139,9 +139,7 @@ fn run_seed(seed: u64, struck: &Arc<Mutex<BTreeSet<Fault>>>) {
 
 #[test]
 fn kills_and_faults_never_leave_a_wrong_object_and_the_rerun_completes_the_copy() {
-    let seeds = std::env::var("CARTAGE_TEST_SEEDS").unwrap_or_else(|_| format!("0..{}", ROUTES.len()));
-    let (first, end) = seeds.split_once("..").unwrap();
     let struck = Arc::default();
-    (first.parse().unwrap()..end.parse().unwrap()).for_each(|seed| run_seed(seed, &struck));
+    seeds(ROUTES.len() as u64).for_each(|seed| run_seed(seed, &struck));
     assert_eq!(*struck.lock().unwrap(), Fault::ALL.into());
 }

@@ -3,6 +3,7 @@
 
 mod campaign;
 mod conflicts;
+mod control;
 mod credentials;
 mod everyday;
 mod faults;
@@ -12,8 +13,14 @@ mod listings;
 mod lists;
 mod manual;
 mod metadata;
+mod move_campaign;
 mod names;
+mod placement;
+mod plans;
 mod real_tree;
+mod release;
+mod runbook;
+mod sql;
 mod streams;
 mod urls;
 mod verify;

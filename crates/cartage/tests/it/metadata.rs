@@ -92,7 +92,7 @@ fn an_archived_object_is_reported_until_it_is_restored() {
     let line = format!("copy {} out", bucket.url(""));
     let run = world.run(&line).gives(1, "failed=2");
     for key in ["small", "large"] {
-        assert!(run.field(key, "reason").contains("restore-object"));
+        assert!(run.field(key, "reason").contains("--restore"));
         bucket.expect_ok(
             "POST",
             key,

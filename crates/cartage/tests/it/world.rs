@@ -236,6 +236,14 @@ pub fn sha256_hex(data: impl AsRef<[u8]>) -> String {
     hex::encode(<sha2::Sha256 as sha2::Digest>::digest(data))
 }
 
+/// A campaign's seeds: those of `CARTAGE_TEST_SEEDS=FIRST..END`, or the first few.
+pub fn seeds(usual_count: u64) -> std::ops::Range<u64> {
+    std::env::var("CARTAGE_TEST_SEEDS").map_or(0..usual_count, |seeds| {
+        let (first, end) = seeds.split_once("..").unwrap();
+        first.parse().unwrap()..end.parse().unwrap()
+    })
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

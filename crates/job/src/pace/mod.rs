@@ -1,18 +1,23 @@
 //! How fast a job may go: concurrency that finds its own level, and the user's limits on bytes and requests.
 
 mod bandwidth;
+mod budget;
 mod level;
 
 use std::{sync::Arc, time::Duration};
 
 pub use bandwidth::{Bandwidth, Direction};
+pub use budget::Booking;
+use budget::Budget;
 use level::Level;
 use parking_lot::Mutex;
 use store::{Error, Observer, Result};
 use tokio::{
-    sync::{OwnedSemaphorePermit, Semaphore},
+    sync::{OwnedSemaphorePermit, Semaphore, watch},
     time::Instant,
 };
+
+use crate::Control;
 
 /// What may be spent at once after a pause.
 const BURST: Duration = Duration::from_millis(50);
@@ -23,6 +28,8 @@ pub struct Limits {
     pub bandwidth: Bandwidth,
     pub direction: Direction,
     pub requests_per_second: Option<f64>,
+    /// The most that one run may read.
+    pub budget_bytes: Option<u64>,
 }
 
 impl Default for Limits {
@@ -32,12 +39,23 @@ impl Default for Limits {
             bandwidth: Bandwidth::default(),
             direction: Direction::Both,
             requests_per_second: None,
+            budget_bytes: None,
         }
     }
 }
 
+/// The limits as they stand, after what `control.json` says.
+#[derive(Clone, PartialEq)]
+struct Steering {
+    paused: bool,
+    bandwidth: Bandwidth,
+    requests_per_second: Option<f64>,
+}
+
 pub struct Pacer {
     limits: Limits,
+    steering: watch::Sender<Steering>,
+    budget: Option<Budget>,
     slots: Arc<Semaphore>,
     /// The level, and how many slots exist. A cut takes slots away as they come back.
     level: Mutex<(Level, usize)>,
@@ -56,7 +74,14 @@ impl Pacer {
     pub fn new(limits: Limits, warn: impl Fn(&str) + Send + Sync + 'static) -> Arc<Self> {
         let level = Level::new(limits.max_concurrency);
         let slots = level.current();
+        let steering = Steering {
+            paused: false,
+            bandwidth: limits.bandwidth.clone(),
+            requests_per_second: limits.requests_per_second,
+        };
         Arc::new(Self {
+            steering: watch::Sender::new(steering),
+            budget: limits.budget_bytes.map(Budget::new),
             limits,
             slots: Arc::new(Semaphore::new(slots)),
             level: Mutex::new((level, slots)),
@@ -69,6 +94,7 @@ impl Pacer {
     /// Waits for leave to start one unit of work.
     pub async fn slot(self: &Arc<Self>) -> Result<Slot> {
         let permit = self.slots.clone().acquire_owned().await.map_err(|error| Error::failed(error.to_string()))?;
+        self.unpaused().await;
         Ok(Slot { pacer: self.clone(), permit: Some(permit), start: Instant::now() })
     }
 
@@ -78,13 +104,53 @@ impl Pacer {
 
     /// The limit on bytes a second at this moment, if there is one.
     pub fn bytes_per_second(&self) -> Option<u64> {
-        self.limits.bandwidth.limit_now(self.limits.direction)
+        self.steering.borrow().bandwidth.limit_now(self.limits.direction)
     }
 
     /// Waits until `bytes` more fit under the limit.
     pub async fn spend_bytes(&self, bytes: u64) {
-        if let Some(rate) = self.bytes_per_second() {
-            tokio::time::sleep(book(&self.bytes_booked_until, bytes as f64 / rate as f64)).await;
+        self.await_turn(&self.bytes_booked_until, || Some(bytes as f64 / self.bytes_per_second()? as f64)).await
+    }
+
+    /// `seconds` is what the work takes at the present limit. A new one applies at once, also to those who are waiting.
+    async fn await_turn(&self, booked_until: &Mutex<Instant>, seconds: impl Fn() -> Option<f64>) {
+        loop {
+            self.unpaused().await;
+            let Some(seconds) = seconds() else { return };
+            let (mut steering, delay) = (self.steering.subscribe(), book(booked_until, seconds));
+            if delay.is_zero() || tokio::time::timeout(delay, steering.changed()).await.is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Books a read against the budget, if there is one. It halts the job when that is spent.
+    pub async fn book_read(&self, bytes: u64) -> Result<Option<Booking>> {
+        match &self.budget {
+            Some(budget) => Box::pin(budget.book(bytes)).await.map(Some),
+            None => Ok(None),
+        }
+    }
+
+    pub async fn unpaused(&self) {
+        if self.steering.borrow().paused {
+            drop(self.steering.subscribe().wait_for(|steering| !steering.paused).await);
+        }
+    }
+
+    pub(crate) fn steer(&self, control: &Control) {
+        let bandwidth = control.bwlimit.as_ref().and_then(|text| text.parse().ok());
+        let wanted = Steering {
+            paused: control.paused,
+            bandwidth: bandwidth.unwrap_or_else(|| self.limits.bandwidth.clone()),
+            requests_per_second: control.max_rate.or(self.limits.requests_per_second).filter(|&rate| rate > 0.0),
+        };
+        if *self.steering.borrow() != wanted {
+            if wanted.paused {
+                (self.warn)("the job is paused, until `cartage resume`");
+            }
+            (*self.bytes_booked_until.lock(), *self.requests_booked_until.lock()) = (Instant::now(), Instant::now());
+            self.steering.send_replace(wanted);
         }
     }
 }
@@ -97,8 +163,9 @@ fn book(booked_until: &Mutex<Instant>, seconds: f64) -> Duration {
 }
 
 impl Observer for Pacer {
-    fn book_request(&self) -> Duration {
-        self.limits.requests_per_second.map_or(Duration::ZERO, |rate| book(&self.requests_booked_until, 1.0 / rate))
+    fn request_turn(&self) -> Option<futures_util::future::BoxFuture<'_, ()>> {
+        let seconds = || Some(1.0 / self.steering.borrow().requests_per_second?);
+        seconds().map(|_| Box::pin(self.await_turn(&self.requests_booked_until, seconds)) as _)
     }
 
     fn throttled(&self) {

@@ -1,12 +1,12 @@
 //! Folds the journal's receipts into the Parquet files, keeping each item's latest.
 
-use std::{cmp::Ordering, path::Path, sync::Arc};
+use std::{cmp::Ordering, collections::HashSet, path::Path, sync::Arc};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 use store::{Position, Result, Store, is_reserved};
 
-use super::{Receipt, Receipts, Stamp, Totals, files::Writer};
+use super::{Receipt, ReceiptFile, Receipts, Stamp, Totals, files::Writer};
 use crate::{
     frame, journal,
     sort::{Sorted, Sorter},
@@ -53,40 +53,86 @@ pub(crate) async fn compact(
     columns: &'static [&'static str],
     scratch: &Path,
 ) -> Result<State> {
-    let mut new = sort_journal(&**folder, &state, scratch).await?.peekable();
-    let mut writer = Writer::new(&**folder, columns, state.uncompacted.end);
-    let (mut old, mut totals) = (old.all(), Totals::default());
-    let mut next_old = old.try_next().await?;
-    while let Some(Stamped(mut receipt, stamp)) = new.next().transpose()? {
-        if new.peek().is_some_and(|later| later.as_ref().is_ok_and(|later| later.0.identity() == receipt.identity())) {
-            continue;
-        }
-        receipt.stamp = stamp;
-        while let Some(earlier) = next_old.take_if(|earlier| earlier.identity() <= receipt.identity()) {
-            if earlier.identity() < receipt.identity() {
-                keep(&earlier, state.counted_from_pass, &mut writer, &mut totals).await?;
-            }
-            next_old = old.try_next().await?;
-        }
-        keep(&receipt, state.counted_from_pass, &mut writer, &mut totals).await?;
-    }
-    while let Some(earlier) = next_old {
-        keep(&earlier, state.counted_from_pass, &mut writer, &mut totals).await?;
-        next_old = old.try_next().await?;
-    }
-    (state.files, state.totals, state.finished) = (writer.finish().await?, totals, state.tasks.is_empty());
+    (state.files, state.totals) = merge(&**folder, &state, old, columns, scratch, None).await?;
+    state.finished = state.tasks.is_empty();
     state.uncompacted.start = state.uncompacted.end;
     journal::save_snapshot(&**folder, frame::encode(&state)?).await?;
     remove_unused(&**folder, &state).await?;
     Ok(state)
 }
 
-/// An item that this pass no longer saw keeps its receipt, but is not counted.
-async fn keep(receipt: &Receipt, from_pass: u32, writer: &mut Writer<'_>, totals: &mut Totals) -> Result<()> {
-    if receipt.stamp.pass >= from_pass {
-        totals.add(receipt);
+/// Writes each item's latest receipt, into `elsewhere` or else the job's own folder.
+/// An item that this pass did not see keeps its receipt, but is not counted.
+pub(crate) async fn merge(
+    folder: &dyn Store,
+    state: &State,
+    old: &Receipts,
+    columns: &'static [&'static str],
+    scratch: &Path,
+    elsewhere: Option<&dyn Store>,
+) -> Result<(Vec<ReceiptFile>, Totals)> {
+    let mut new = Latest::new(sort_journal(folder, state, scratch).await?)?;
+    let mut writer = Writer::new(elsewhere.unwrap_or(folder), columns, state.uncompacted.end);
+    let mut totals = Totals::default();
+    let mut count = |receipt: Receipt| {
+        if receipt.stamp.pass >= state.counted_from_pass {
+            totals.add(&receipt);
+        }
+        receipt
+    };
+    for (index, file) in state.files.iter().enumerate() {
+        // So that each of many waves rewrites only its own stretch of keys.
+        let is_untouched = new.next.as_ref().is_none_or(|receipt| receipt.key > file.last_key);
+        if is_untouched && file.newest_pass < state.counted_from_pass && elsewhere.is_none() {
+            writer.reuse(file).await?;
+            continue;
+        }
+        let mut rows = old.of_files(index..index + 1);
+        while let Some(earlier) = rows.try_next().await? {
+            let mut is_replaced = false;
+            while let Some(receipt) = new.take_if(|receipt| receipt.identity() <= earlier.identity())? {
+                is_replaced = receipt.identity() == earlier.identity();
+                writer.push(&count(receipt)).await?;
+            }
+            if !is_replaced {
+                writer.push(&count(earlier)).await?;
+            }
+        }
     }
-    writer.push(receipt).await
+    while let Some(receipt) = new.take_if(|_| true)? {
+        writer.push(&count(receipt)).await?;
+    }
+    Ok((writer.finish().await?, totals))
+}
+
+/// The last of each item's receipts.
+struct Latest {
+    sorted: std::iter::Peekable<Sorted<Stamped>>,
+    next: Option<Receipt>,
+}
+
+impl Latest {
+    fn new(sorted: Sorted<Stamped>) -> Result<Self> {
+        let mut latest = Self { sorted: sorted.peekable(), next: None };
+        latest.advance().map(|()| latest)
+    }
+
+    fn advance(&mut self) -> Result<()> {
+        while let Some(Stamped(receipt, stamp)) = self.sorted.next().transpose()? {
+            let is_same =
+                |later: &Result<Stamped>| later.as_ref().is_ok_and(|later| later.0.identity() == receipt.identity());
+            if !self.sorted.peek().is_some_and(is_same) {
+                self.next = Some(Receipt { stamp, ..*receipt });
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn take_if(&mut self, wanted: impl Fn(&Receipt) -> bool) -> Result<Option<Receipt>> {
+        let Some(receipt) = self.next.take_if(|receipt| wanted(receipt)) else { return Ok(None) };
+        self.advance().map(|()| Some(receipt))
+    }
 }
 
 async fn sort_journal(folder: &dyn Store, state: &State, scratch: &Path) -> Result<Sorted<Stamped>> {
@@ -114,7 +160,8 @@ async fn sort_journal(folder: &dyn Store, state: &State, scratch: &Path) -> Resu
 
 /// Goes by a listing, so that it also removes what a killed compaction left.
 async fn remove_unused(folder: &dyn Store, state: &State) -> Result<()> {
-    let in_use: std::collections::HashSet<_> = state.tasks.values().map(|task| task.segment).collect();
+    let in_use: HashSet<_> = state.tasks.values().map(|task| task.segment).collect();
+    let kept: HashSet<_> = state.files.iter().map(|file| file.name.as_str()).collect();
     let is_unused = |key: &str| match key.split_once('/') {
         Some(("journal" | "receipts", name)) if is_reserved(name) => true,
         Some(("journal", number)) => {
@@ -122,7 +169,7 @@ async fn remove_unused(folder: &dyn Store, state: &State) -> Result<()> {
         }
         Some(("receipts", name)) => {
             let generation = name.strip_suffix(".parquet").and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
-            generation.is_some_and(|generation| generation < state.uncompacted.end)
+            generation.is_some_and(|generation| generation < state.uncompacted.end) && !kept.contains(key)
         }
         _ => false,
     };

@@ -25,7 +25,8 @@ const NUMBER_COLUMNS: [&str; 5] = ["size", "count", "pass", "attempt", "time"];
 pub(crate) struct ReceiptFile {
     pub name: String,
     first_key: String,
-    last_key: String,
+    pub last_key: String,
+    pub newest_pass: u32,
     pub rows: u64,
     checksum: Checksum,
 }
@@ -148,8 +149,43 @@ impl Receipts {
 
     /// Every receipt, in key order.
     pub fn all(&self) -> impl Stream<Item = Result<Receipt>> + Send + Unpin + '_ {
+        self.of_files(0..self.files.len())
+    }
+
+    /// The same, of those from `pass` or later.
+    pub fn since_pass(&self, pass: u32) -> impl Stream<Item = Result<Receipt>> + Send + Unpin + '_ {
+        let files = (0..self.files.len()).filter(move |&index| self.files[index].newest_pass >= pass);
+        let receipts = stream::iter(files).flat_map(|index| self.of_files(index..index + 1));
+        receipts.try_filter(move |receipt| std::future::ready(receipt.stamp.pass >= pass))
+    }
+
+    /// The same, from the first key that is greater than `key`.
+    pub fn after<'a>(&'a self, key: &'a str) -> impl Stream<Item = Result<Receipt>> + Send + Unpin + 'a {
+        let first = self.files.partition_point(|file| file.last_key.as_str() <= key);
+        self.of_files(first..self.files.len()).try_filter(move |receipt| std::future::ready(receipt.key.as_str() > key))
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.files.is_empty()
+    }
+
+    /// The Parquet files, as locations.
+    pub fn locations(&self) -> Vec<String> {
+        self.files.iter().map(|file| format!("{}{}", self.folder.address().root, file.name)).collect()
+    }
+
+    /// A Parquet file with the columns of these receipts, and no rows.
+    pub fn empty_file(&self) -> Result<Bytes> {
+        Rows { details: self.columns.iter().map(|_| Texts::default()).collect(), ..Rows::default() }
+            .encode(self.columns)
+    }
+
+    pub(super) fn of_files(
+        &self,
+        files: std::ops::Range<usize>,
+    ) -> impl Stream<Item = Result<Receipt>> + Send + Unpin + '_ {
         let receipts = |rows: Arc<Rows>| stream::iter((0..rows.len()).map(move |row| Ok(rows.receipt(row))));
-        stream::iter(0..self.files.len()).then(|index| self.load(index)).map_ok(receipts).try_flatten().boxed()
+        stream::iter(files).then(|index| self.load(index)).map_ok(receipts).try_flatten().boxed()
     }
 
     async fn load(&self, index: usize) -> Result<Arc<Rows>> {
@@ -197,6 +233,13 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// Takes over a file that comes next in key order, as it is.
+    pub async fn reuse(&mut self, file: &ReceiptFile) -> Result<()> {
+        self.write_file().await?;
+        self.files.push(file.clone());
+        Ok(())
+    }
+
     pub async fn finish(mut self) -> Result<Vec<ReceiptFile>> {
         self.write_file().await?;
         Ok(self.files)
@@ -207,10 +250,11 @@ impl<'a> Writer<'a> {
         let Some(last) = rows.len().checked_sub(1) else { return Ok(()) };
         let (first_key, last_key) = (rows.identity(0).0.into(), rows.identity(last).0.into());
         let name = format!("receipts/{:012}-{:06}.parquet", self.generation, self.files.len());
+        let newest_pass = rows.numbers[2].iter().max().map_or(0, |&pass| pass as u32);
         let bytes = rows.encode(self.columns)?;
         let checksum = Checksum::of(Algorithm::Crc32c, &bytes);
         proven::put_bytes(self.folder, &name, bytes, &Condition::Any).await?;
-        self.files.push(ReceiptFile { name, first_key, last_key, rows: last as u64 + 1, checksum });
+        self.files.push(ReceiptFile { name, first_key, last_key, newest_pass, rows: last as u64 + 1, checksum });
         self.text_bytes = 0;
         Ok(())
     }

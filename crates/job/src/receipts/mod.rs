@@ -7,7 +7,7 @@ use std::{collections::BTreeMap, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use compact::compact;
+pub(crate) use compact::{compact, merge};
 pub(crate) use files::ReceiptFile;
 pub use files::Receipts;
 
@@ -88,17 +88,31 @@ impl Totals {
             Some(amount) => *amount += receipt.amount(),
             None => drop(self.outcomes.insert(receipt.outcome.clone(), receipt.amount())),
         }
-        if receipt.reason.is_empty() {
-            return;
+        if !receipt.reason.is_empty() {
+            self.add_cause(&receipt.outcome, &receipt.reason, receipt.count, &receipt.key);
         }
+    }
+
+    pub fn merge(&mut self, other: &Self) {
+        other
+            .outcomes
+            .iter()
+            .for_each(|(outcome, &amount)| *self.outcomes.entry(outcome.clone()).or_default() += amount);
+        other
+            .causes
+            .iter()
+            .for_each(|cause| self.add_cause(&cause.outcome, &cause.reason, cause.items, &cause.example));
+    }
+
+    fn add_cause(&mut self, outcome: &str, reason: &str, items: u64, example: &str) {
         let has_room = self.causes.len() < MAX_CAUSES;
-        match self.causes.iter_mut().find(|cause| cause.reason == receipt.reason && cause.outcome == receipt.outcome) {
-            Some(cause) => cause.items += receipt.count,
+        match self.causes.iter_mut().find(|cause| cause.reason == reason && cause.outcome == outcome) {
+            Some(cause) => cause.items += items,
             None if has_room => self.causes.push(Cause {
-                outcome: receipt.outcome.clone(),
-                reason: receipt.reason.clone(),
-                items: receipt.count,
-                example: receipt.key.clone(),
+                outcome: outcome.into(),
+                reason: reason.into(),
+                items,
+                example: example.into(),
             }),
             None => {}
         }

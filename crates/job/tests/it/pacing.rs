@@ -21,8 +21,9 @@ async fn many_streams_together_keep_to_the_limits() {
     };
     join_all((0..8).map(stream)).await;
     assert!((9.9..10.1).contains(&start.elapsed().as_secs_f64()));
-    let last = (0..100).map(|_| pacer.book_request()).max().unwrap();
-    assert!(last.abs_diff(Duration::from_secs(2)) < Duration::from_millis(100));
+    let start = Instant::now();
+    join_all((0..100).map(|_| pacer.request_turn().unwrap())).await;
+    assert!(start.elapsed().abs_diff(Duration::from_secs(2)) < Duration::from_millis(100));
 }
 
 #[tokio::test(start_paused = true)]

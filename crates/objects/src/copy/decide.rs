@@ -1,7 +1,7 @@
 //! The rules for what a copy may write over.
 
 use store::{
-    Entry, Nature, Obstacle, Result, Time,
+    Condition, Entry, Nature, Obstacle, Result, Time,
     checksum::{Basis, Claim},
 };
 
@@ -15,8 +15,7 @@ use crate::{
 
 pub(super) enum Decision {
     Settled(Box<Record>),
-    /// The version that may be replaced.
-    Replace(String),
+    Write(Condition),
 }
 
 /// A store that keeps whole seconds makes 07.326 into 07, which is not older.
@@ -31,7 +30,7 @@ impl Transfer<'_> {
 
     pub(super) async fn refuse_name(&self) -> Result<Option<Record>> {
         let (at, key) = (self.at, &self.at.target_key);
-        if at.job.places.sources_in_target.iter().any(|prefix| key.starts_with(prefix)) {
+        if at.places().sources_in_target.iter().any(|prefix| key.starts_with(prefix)) {
             return Ok(Some(self.conflict("its place in the target lies inside the source")));
         }
         // To ask a bucket is to write a probe.
@@ -67,11 +66,12 @@ impl Transfer<'_> {
         let prior = self.at.item.prior.as_deref();
         let source = match self.nature() {
             Nature::Web if prior.is_some() => self.at.source.stat(&self.entry().key).await?.entry,
-            Nature::Disk => self.at.source.stat(&self.entry().key).await?.entry,
+            nature if nature == Nature::Disk || self.at.origin().planned.is_some() => {
+                self.at.source.stat(&self.entry().key).await?.entry
+            }
             _ => self.entry().clone(),
         };
-        if let Some(prior) = prior
-            .filter(|prior| !self.options.deep && self.options.accepts(prior) && prior.still_holds(&source, &existing))
+        if let Some(prior) = prior.filter(|prior| self.options.accepts(prior) && prior.still_holds(&source, &existing))
         {
             return settled(prior.clone().carried_forward());
         }
@@ -121,7 +121,7 @@ impl Transfer<'_> {
                 ));
             }
         }
-        Ok(Decision::Replace(target.version))
+        Ok(Decision::Write(Condition::Version(target.version)))
     }
 
     /// A killed process may have written the item and not its receipt.
@@ -130,12 +130,12 @@ impl Transfer<'_> {
             && match &self.at.item.target {
                 Seen::Found(listed) => listed.version != target.version,
                 Seen::Absent => true,
-                Seen::Unknown | Seen::OnlyInTarget => false,
+                Seen::Unknown | Seen::OnlyInTarget | Seen::Beneath(_) => false,
             }
     }
 
     async fn is_taken_by_an_earlier_source(&self) -> Result<bool> {
-        for earlier in &self.at.job.places.origins[..self.at.origin_index] {
+        for earlier in &self.at.places().origins[..self.at.origin_index] {
             if let Some(key) = earlier.source_key(&self.at.target_key)
                 && earlier.source.stat(key).await?.is_some()
             {

@@ -5,26 +5,26 @@ mod on_server;
 mod parts;
 mod relay;
 mod saved;
+mod send;
 
 use std::{
     sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed},
     time::Duration,
 };
 
-use store::{
-    Attributes, Condition, Entry, Error, ErrorKind, Info, Nature, Result, Store, checksum::Basis, proven::Landed,
-};
+use store::{Attributes, Backoff, Condition, Entry, Error, ErrorKind, Info, Nature, Result, Store, checksum::Basis};
 
 use crate::{
     CopyOptions,
-    batch::Assignment,
-    digest::{Digest, SMALL_BYTES},
+    batch::{Assignment, Step},
+    digest::Recipe,
     kind::Seen,
-    proof::DECLARED_MISMATCH,
+    proof::{DECLARED_MISMATCH, prove},
     record::{Outcome, Record},
 };
 use decide::Decision;
 use saved::OpenUpload;
+use send::Leg;
 
 /// How often an item starts again because one side changed under it.
 const MAX_RESTARTS: u32 = 3;
@@ -39,6 +39,7 @@ pub(crate) struct ListSample {
     failed: AtomicU32,
 }
 
+/// One item on its way to one target.
 struct Transfer<'a> {
     at: &'a Assignment,
     options: CopyOptions,
@@ -46,37 +47,74 @@ struct Transfer<'a> {
     upload: OpenUpload<'a>,
 }
 
-/// Returns `None` if the job stopped first, and an error if the item must stay open to be resumed.
-pub(crate) async fn run(at: &Assignment, options: CopyOptions) -> Result<Option<Record>> {
-    let transfer = Transfer { at, options, store: &*at.job.places.target, upload: OpenUpload::load(at)? };
+/// How a transfer stands between attempts.
+struct Attempts {
+    /// What is in the target, once that is known.
+    existing: Option<Option<Entry>>,
+    restarts: u32,
+    backoff: Backoff,
+    result: Option<Result<Record>>,
+}
+
+/// Copies an item to each of its targets, reading it once. Returns a record for each, or else what the batch should do
+/// in their place. An error means that the item must stay open, to be resumed.
+pub(crate) async fn run(assignments: &[Assignment], options: CopyOptions) -> Result<Result<Vec<Record>, Step>> {
+    let open = |at| Ok(Transfer { at, options, store: &*Assignment::places(at).target, upload: OpenUpload::load(at)? });
+    let transfers: Vec<_> = assignments.iter().map(open).collect::<Result<_>>()?;
+    let main = &assignments[0];
     let stopped = async {
-        at.task.stopping().await;
-        tokio::time::sleep(if at.large.is_some() { Duration::ZERO } else { STOP_GRACE }).await;
+        main.task.stopping().await;
+        tokio::time::sleep(if main.is_large() { Duration::ZERO } else { STOP_GRACE }).await;
     };
-    let result = tokio::select! {
+    let results = tokio::select! {
         biased;
-        result = transfer.run() => result,
-        () = stopped => return transfer.upload.abort_unless_resumable().await.map(|()| None),
+        results = run_attempts(&transfers) => Some(results),
+        () = stopped => None,
     };
-    let result = match result {
-        // An outage must not throw away hours of a huge object. One that gets nowhere does fail, on the next run.
-        Err(error)
-            if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Throttled) && transfer.is_worth_resuming() =>
-        {
-            return Err(error.at(&at.target_key));
+    let is_halted = |result: &&Result<Record>| result.as_ref().is_err_and(|error| error.is(ErrorKind::Halt));
+    let halt = results.iter().flatten().find(is_halted).cloned();
+    let Some(results) = results.filter(|_| halt.is_none()) else {
+        for transfer in &transfers {
+            transfer.upload.abort_unless_resumable().await?;
         }
-        Err(error) if error.is(ErrorKind::Halt) => {
-            return transfer.upload.abort_unless_resumable().await.and(Err(error));
-        }
-        result => result,
+        return halt.transpose().map(|_| Err(Step::Over));
     };
-    let record = at.outcome_of(result)?;
-    transfer.upload.abort().await.map_err(|error| error.at(format!("cannot abort the upload of {}", at.target_key)))?;
-    if at.task.is_resumed() {
-        Box::pin(transfer.upload.clear_unsaved()).await?;
+    let mut records = Vec::with_capacity(results.len());
+    for (transfer, result) in transfers.iter().zip(results) {
+        match transfer.conclude(result).await? {
+            Ok(record) => records.push(record),
+            Err(step) => return Ok(Err(step)),
+        }
     }
-    transfer.watch_list(&record);
-    Ok(Some(record))
+    transfers[0].watch_list(&records[0]);
+    Ok(Ok(records))
+}
+
+async fn run_attempts(transfers: &[Transfer<'_>]) -> Vec<Result<Record>> {
+    let retry = transfers[0].at.job.resources.retry;
+    let mut all: Vec<_> = transfers
+        .iter()
+        .map(|_| Attempts { existing: None, restarts: 0, backoff: retry.backoff(), result: None })
+        .collect();
+    while all.iter().any(|attempts| attempts.result.is_none()) {
+        let (mut legs, mut sent_for) = (Vec::new(), Vec::new());
+        for (index, (transfer, attempts)) in
+            transfers.iter().zip(&mut all).enumerate().filter(|(_, (_, it))| it.result.is_none())
+        {
+            match transfer.prepare(&mut attempts.existing).await {
+                Ok(Decision::Write(condition)) => (legs.push(Leg { transfer, condition }), sent_for.push(index)).0,
+                Ok(Decision::Settled(record)) => attempts.result = Some(Ok(*record)),
+                Err(error) => attempts.result = Box::pin(transfer.recover(attempts, error)).await.err().map(Err),
+            }
+        }
+        for (index, result) in sent_for.into_iter().zip(send::send(legs).await) {
+            all[index].result = match result {
+                Err(error) => Box::pin(transfers[index].recover(&mut all[index], error)).await.err().map(Err),
+                sent => Some(sent),
+            };
+        }
+    }
+    all.into_iter().filter_map(|attempts| attempts.result).collect()
 }
 
 impl Transfer<'_> {
@@ -88,32 +126,109 @@ impl Transfer<'_> {
         self.at.source.source.nature()
     }
 
-    async fn run(&self) -> Result<Record> {
-        if let Some(refusal) = self.refuse_name().await? {
-            return Ok(refusal);
-        }
-        let mut existing = match &self.at.item.target {
-            Seen::Found(found) if !self.at.task.is_resumed() => Some(found.clone()),
-            Seen::Absent if self.may_write_blind() => None,
-            _ => self.stat_target().await?,
-        };
-        let (mut backoff, mut restarts) = (self.at.job.resources.retry.backoff(), 0);
-        loop {
-            let error = match self.attempt(existing.clone()).await {
-                Ok(record) => return Ok(record),
-                Err(error) if self.nature() == Nature::Stream => return Err(error),
-                Err(error) => error,
-            };
-            // An upload can vanish too, to a lifecycle rule or a person tidying up.
-            let lost_upload = error.is(ErrorKind::NotFound) && self.upload.is_open();
-            if (error.is(ErrorKind::Changed) || lost_upload) && restarts < MAX_RESTARTS {
-                restarts += 1;
-                self.upload.abort().await?;
-                existing = self.stat_target().await?;
-            } else {
-                backoff.wait(error).await?;
+    async fn prepare(&self, existing: &mut Option<Option<Entry>>) -> Result<Decision> {
+        if existing.is_none() {
+            if let Some(refusal) = self.refuse_name().await? {
+                return Ok(Decision::Settled(Box::new(refusal)));
             }
+            *existing = Some(match &self.at.item.target {
+                Seen::Beneath(condition) => return Ok(Decision::Write(condition.clone())),
+                Seen::Found(found) if !self.at.task.is_resumed() => Some(found.clone()),
+                Seen::Absent if self.may_write_blind() => None,
+                _ => self.stat_target().await?,
+            });
         }
+        let decision = match existing.clone().flatten() {
+            None => Decision::Write(Condition::Absent),
+            Some(existing) => Box::pin(self.decide(existing)).await?,
+        };
+        Ok(match decision {
+            Decision::Write(_) if self.options.dry_run => {
+                Decision::Settled(Box::new(Record::plain(Outcome::WouldCopy, "", self.entry())))
+            }
+            decision => decision,
+        })
+    }
+
+    /// Gets ready for another attempt, or hands the error back.
+    async fn recover(&self, attempts: &mut Attempts, error: Error) -> Result<()> {
+        // An upload can vanish too, to a lifecycle rule or a person tidying up.
+        let has_changed = error.is(ErrorKind::Changed) || error.is(ErrorKind::NotFound) && self.upload.is_open();
+        if self.nature() == Nature::Stream {
+            return Err(error);
+        }
+        if !has_changed || attempts.restarts == MAX_RESTARTS {
+            return attempts.backoff.wait(error).await;
+        }
+        attempts.restarts += 1;
+        self.upload.abort().await?;
+        if attempts.existing.is_some() {
+            attempts.existing = Some(self.stat_target().await?);
+        }
+        Ok(())
+    }
+
+    async fn conclude(&self, mut result: Result<Record>) -> Result<Result<Record, Step>> {
+        let at = self.at;
+        match (&result, self.options.restore) {
+            (Ok(record), _)
+                if record.is_proven() && self.options.hash.is_some_and(|hash| record.checksums.get(hash).is_none()) =>
+            {
+                result = Box::pin(self.add_hash(record.clone())).await;
+            }
+            // An outage must not throw away hours of a huge object. One that gets nowhere does fail, on the next run.
+            (Err(error), _)
+                if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Throttled) && self.is_worth_resuming() =>
+            {
+                return Err(error.clone().at(&at.target_key));
+            }
+            (Err(error), Some((restore, poll))) if error.is(ErrorKind::Archived) && !self.options.dry_run => {
+                match Box::pin(self.restore(restore)).await {
+                    Ok(true) => return Ok(Err(Step::Later(poll))),
+                    Ok(false) => {}
+                    Err(error) => result = Err(error.at("cannot restore it")),
+                }
+            }
+            _ => {}
+        }
+        let record = at.outcome_of(result)?;
+        if self.upload.is_open() {
+            Box::pin(self.upload.abort())
+                .await
+                .map_err(|error| error.at(format!("cannot abort the upload of {}", at.target_key)))?;
+        }
+        if at.task.is_resumed() {
+            Box::pin(self.upload.clear_unsaved()).await?;
+        }
+        Ok(Ok(record))
+    }
+
+    /// Returns whether there is anything to wait for: it may be the target that is archived.
+    async fn restore(&self, restore: store::Restore) -> Result<bool> {
+        let (source, key) = (&self.at.source, &self.entry().key);
+        let info = source.stat(key).await?;
+        if info.archived {
+            source.source.restore(key, restore).await?;
+        }
+        Ok(info.archived)
+    }
+
+    /// For an item whose bytes did not pass through us in order.
+    async fn add_hash(&self, mut record: Record) -> Result<Record> {
+        let source = &self.at.source;
+        let info = source.stat(&self.entry().key).await?;
+        let mut recipe = Recipe::new(self.options.hash.as_slice());
+        recipe.add_proof_of(&*source.source, &info.entry).await?;
+        let read = || async {
+            let digest = source.survey(&info, &recipe).await?;
+            prove(source, &info, &recipe, &digest, true).await?.steady().map(|_| digest)
+        };
+        let digest = self.at.job.resources.retry.run(read).await?;
+        if info.entry.version != record.source_version && !digest.whole.agree_with(&record.checksums) {
+            return Err(Error::failed("it changed before its hash could be taken").hint("run this again"));
+        }
+        record.checksums.extend(digest.whole.iter());
+        Ok(record)
     }
 
     /// A sweep's second try at an item that failed is its last, so that the pass comes to an end.
@@ -124,7 +239,7 @@ impl Transfer<'_> {
 
     /// A wasted write costs less than a look at every target, as long as it is small and can be repeated.
     fn may_write_blind(&self) -> bool {
-        let known_small = self.at.large.is_none() && !self.entry().key.ends_with('/');
+        let known_small = !self.at.is_large() && !self.entry().key.ends_with('/');
         (known_small || self.options.dry_run) && !self.at.task.is_resumed() && self.at.item.prior.is_none()
     }
 
@@ -136,43 +251,22 @@ impl Transfer<'_> {
         }
     }
 
-    async fn attempt(&self, existing: Option<Entry>) -> Result<Record> {
-        let condition = match existing {
-            None => Condition::Absent,
-            Some(existing) => match Box::pin(self.decide(existing)).await? {
-                Decision::Settled(record) => return Ok(*record),
-                Decision::Replace(version) => Condition::Version(version),
-            },
-        };
-        if self.options.dry_run {
-            return Ok(Record::plain(Outcome::WouldCopy, "", self.entry()));
-        }
-        let within_one_store =
-            self.entry().size != Some(0) && self.store.reach(&*self.at.source.source, self.entry()).is_some();
-        if self.nature() == Nature::Web || self.at.large.is_none() && !within_one_store {
-            return self.relay(&condition).await;
-        }
-        Box::pin(self.look_then_send(&condition, within_one_store)).await
-    }
-
-    async fn look_then_send(&self, condition: &Condition, within_one_store: bool) -> Result<Record> {
-        let info = self.at.source.stat(&self.entry().key).await?;
-        if info.archived {
-            return Err(store::s3::archived());
-        }
-        if within_one_store && let Some(record) = self.copy_on_server(&info, condition).await? {
-            return Ok(record);
-        }
-        if info.ranged && info.entry.size > Some(SMALL_BYTES) {
-            self.send_parts(&info, condition).await
-        } else {
-            self.relay(condition).await
+    /// Empty for the store's default.
+    fn class(&self) -> &str {
+        match &self.at.places().class {
+            _ if self.store.nature() != Nature::Bucket || self.entry().key.ends_with('/') => "",
+            Some(class) => class,
+            None if self.at.target_index > 0 => "",
+            None if self.at.origin().planned.is_some() => &self.entry().class,
+            None => self.at.job.tuning.tiering.class_of(self.entry(), None),
         }
     }
 
     /// What the target should store beside the bytes.
     async fn attributes(&self, info: &Info) -> Result<Attributes> {
         let mut attributes = info.attributes.clone();
+        attributes.class = Some(self.class()).filter(|class| !class.is_empty()).map(String::from);
+        attributes.lock.retain(|_| self.options.all_versions);
         if self.store.nature() != Nature::Bucket {
             return Ok(attributes);
         }
@@ -193,28 +287,6 @@ impl Transfer<'_> {
             attributes.headers.push(("content-type".into(), media_type.into()));
         }
         Ok(attributes)
-    }
-
-    fn record(&self, info: &Info, digest: Digest, source_proof: Option<String>, landed: Landed) -> Record {
-        let (outcome, reason) = match (&source_proof, self.nature()) {
-            (Some(_), _) => (Outcome::Copied, ""),
-            (None, Nature::Stream) => {
-                (Outcome::Unverified, "a stream has no checksum of its own (see --expect-sha256)")
-            }
-            (None, _) => (Outcome::Unverified, "the source offers no checksum (--require-proof reads it twice)"),
-        };
-        Record {
-            outcome,
-            reason: reason.into(),
-            size: digest.size,
-            source_version: info.entry.version.clone(),
-            source_volume: info.entry.volume,
-            source_proof: source_proof.unwrap_or_default(),
-            target_version: landed.version,
-            target_proof: landed.proof.to_string(),
-            written: true,
-            checksums: digest.whole,
-        }
     }
 
     /// Rows that failed before are left out, or a few bad ones would stop every rerun of a good list.

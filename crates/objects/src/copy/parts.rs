@@ -3,108 +3,132 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use bytes::Bytes;
-use futures_util::{FutureExt, TryStreamExt};
+use futures_util::{FutureExt, TryStreamExt, future::try_join_all};
 use store::{
-    Condition, Error, ErrorKind, Info, MAX_PARTS, MIB, Nature, PART_SIZES, Part, Result, Span, Write,
+    Error, ErrorKind, Info, MAX_PARTS, MIB, PART_SIZES, Part, Result, Retry, Span,
     checksum::{Algorithm, Checksums, Hasher, SavedHasher},
     proven::Upload,
     stream_of,
 };
 
-use super::{Transfer, saved::Layout};
+use super::{
+    saved::Layout,
+    send::{Results, Sending},
+};
 use crate::{
     digest::{Digest, Recipe, part_size_for},
+    etag::Cut,
     memory::{Cutter, STREAMING_BYTES},
     proof::{Finding, prove},
     reader::{PARTS_IN_FLIGHT, Reader},
-    record::Record,
 };
 
 /// Up to here a whole-object MD5 shares vector lanes with others. Its state then cannot be saved, so a kill redoes it all.
 const UNSAVED_HASH_UP_TO_BYTES: u64 = 64 * MIB;
 
+/// By number, each part as every leg has it.
+type Landed = BTreeMap<u32, Vec<Part>>;
+
 /// All that it takes to move any part of one object.
 struct Mover {
     reader: Reader,
     info: Info,
-    upload: Upload,
+    uploads: Vec<Upload>,
     algorithms: Vec<Algorithm>,
+    /// Whether a part is held in memory: for several targets, or for a checksum that must see the parts in order.
+    holds: bool,
+}
+
+/// Sends a part that is in memory to each upload.
+pub(super) async fn put_held(
+    uploads: &[Upload],
+    span: &Span,
+    chunks: &[Bytes],
+    also: &[Algorithm],
+    retry: Retry,
+) -> Result<Vec<Part>> {
+    try_join_all(
+        uploads.iter().map(|upload| retry.run(move || upload.put_part(span, stream_of(chunks.to_vec()), also))),
+    )
+    .await
 }
 
 impl Mover {
-    async fn stream(self: Arc<Self>, span: Span) -> Result<Part> {
-        let attempt =
-            || self.upload.put_part(&span, self.reader.range(&self.info, span.range.clone()), &self.algorithms);
-        self.reader.lease.resources.retry.run(attempt).await
-    }
-
-    /// Also returns the bytes, for a checksum that must see the parts in order.
-    async fn hold(self: Arc<Self>, span: Span) -> Result<(Part, Vec<Bytes>)> {
-        let chunks = Cutter::new(self.reader.range(&self.info, span.range.clone())).take(span.size()).await?;
-        let attempt = || self.upload.put_part(&span, stream_of(chunks.clone()), &self.algorithms);
-        Ok((self.reader.lease.resources.retry.run(attempt).await?, chunks))
+    async fn run(self: Arc<Self>, span: Span) -> Result<(Vec<Part>, Vec<Bytes>)> {
+        let (retry, read) = (self.reader.lease.resources.retry, || self.reader.range(&self.info, span.range.clone()));
+        if !self.holds {
+            return Ok((
+                vec![retry.run(|| self.uploads[0].put_part(&span, read(), &self.algorithms)).await?],
+                Vec::new(),
+            ));
+        }
+        let chunks = Cutter::new(read()).take(span.size()).await?;
+        Ok((put_held(&self.uploads, &span, &chunks, &self.algorithms, retry).await?, chunks))
     }
 }
 
-impl Transfer<'_> {
+impl Sending<'_> {
     /// Keeping the source's own cuts lets its ETag prove the read, and gives the target the same ETag.
     pub(super) fn part_size(&self, size: u64, of_source: Option<u64>) -> Result<u64> {
-        let is_disk = self.store.nature() == Nature::Disk;
-        let usable =
-            |part_size: &u64| is_disk || PART_SIZES.contains(part_size) && size.div_ceil(*part_size) <= MAX_PARTS;
+        let usable = |part_size: &u64| {
+            self.is_all_to_disk() || PART_SIZES.contains(part_size) && size.div_ceil(*part_size) <= MAX_PARTS
+        };
+        let asked = self.cut.and_then(|cut| if let Cut::Parts(part_size) = cut { Some(part_size) } else { None });
         let ours = part_size_for(size).max(self.at.job.tuning.part_size_bytes.unwrap_or_default());
-        of_source
-            .into_iter()
-            .chain([ours])
-            .find(usable)
-            .ok_or_else(|| Error::failed("larger than the 48.8 TiB that an object can be"))
+        let part_size = asked.into_iter().chain(of_source).chain([ours]).find(usable);
+        part_size.ok_or_else(|| Error::failed("larger than the 48.8 TiB that an object can be"))
     }
 
-    pub(super) async fn send_parts(&self, info: &Info, condition: &Condition) -> Result<Record> {
-        let (at, size) = (self.at, info.entry.size.unwrap_or_default());
-        let mut recipe = Recipe::new(&[]);
-        recipe.add_proof_of(&*at.source.source, &info.entry).await?;
+    pub(super) async fn send_parts(&self, info: &Info) -> Result<Results> {
+        let (at, size, recipe) = (self.at, info.entry.size.unwrap_or_default(), self.recipe(info).await?);
         let part_size = self.part_size(size, recipe.part_size)?;
-        if recipe.part_size.is_some_and(|of_source| of_source != part_size) {
-            return self.relay_in_order(condition).await;
+        let can_hold = part_size <= at.job.resources.parts.capacity_bytes;
+        if recipe.part_size.is_some_and(|of_source| of_source != part_size) || self.legs.len() > 1 && !can_hold {
+            return self.relay_in_order().await;
         }
-        let attributes = self.attributes(info).await?;
         let layout = Layout { source_version: info.entry.version.clone(), part_size, on_server: false };
-        let begin = Upload::begin(at.job.places.target.clone(), &at.target_key, &attributes);
-        let saved = self.upload.open(Some(layout), begin).await?;
-        at.source.lease.meter.set_size(size);
-        at.source.lease.meter.already_done(saved.parts.iter().map(|part| part.span.size()).sum());
-
-        let mover = Arc::new(Mover {
-            reader: at.source.clone(),
-            info: info.clone(),
-            upload: saved.upload,
-            algorithms: recipe.of_each_part(),
+        let uploads = self.open_uploads(info, Some(layout)).await?;
+        let mut landed = Landed::new();
+        uploads
+            .iter()
+            .flat_map(|(open, _)| &open.parts)
+            .for_each(|part| landed.entry(part.span.number).or_default().push(part.clone()));
+        let is_complete = landed.values().all(|parts| parts.len() == uploads.len());
+        landed.retain(|_, parts| {
+            parts.len() == uploads.len() && parts.iter().all(|part| part.checksums.agree_with(&parts[0].checksums))
         });
-        let mut parts: BTreeMap<_, _> = saved.parts.into_iter().map(|part| (part.span.number, part)).collect();
-        let missing = |parts: &BTreeMap<u32, Part>| {
-            Span::all(size, part_size).filter(|span| !parts.contains_key(&span.number)).collect()
+        at.source.lease.meter.set_size(size);
+        at.source.lease.meter.already_done(landed.values().map(|parts| parts[0].span.size()).sum());
+
+        let mover = |in_order: bool| {
+            let (reader, uploads) = (at.source.clone(), uploads.iter().map(|(open, _)| open.upload.clone()).collect());
+            Arc::new(Mover {
+                reader,
+                info: info.clone(),
+                uploads,
+                algorithms: recipe.of_each_part(),
+                holds: in_order || self.legs.len() > 1,
+            })
         };
+        let missing =
+            |landed: &Landed| Span::all(size, part_size).filter(|span| !landed.contains_key(&span.number)).collect();
         // Parts too large to hold, or begun without the checksum, leave it to a second read.
-        let hasher = self.ordered_hasher(&recipe, size, part_size, parts.is_empty(), saved.hasher.as_ref());
-        let mut in_order = match hasher {
-            Some(hasher) => self.move_in_order(&mover, missing(&parts), part_size, hasher, &mut parts).await?,
+        let saved_hasher = uploads[0].0.hasher.as_ref().filter(|_| is_complete);
+        let mut in_order = match ordered_hasher(&recipe, size, landed.is_empty(), saved_hasher).filter(|_| can_hold) {
+            Some(hasher) => self.move_in_order(mover(true), missing(&landed), part_size, hasher, &mut landed).await?,
             None => Checksums::default(),
         };
         let mut backoff = at.job.resources.retry.backoff();
         let (digest, proof) = loop {
-            self.move_in_any_order(&mover, missing(&parts), &mut parts).await?;
-            let mut digest = Digest::of_parts(parts.values().cloned().collect());
+            self.move_in_any_order(mover(false), missing(&landed), part_size, &mut landed).await?;
+            let mut digest = Digest::of_parts(landed.values().map(|parts| parts[0].clone()).collect());
             digest.whole.extend(std::mem::take(&mut in_order).iter());
             match prove(&at.source, info, &recipe, &digest, self.options.require_proof).await? {
                 Finding::Unsteady(second) => {
-                    let agrees = |part: &Part| {
-                        second
-                            .parts
-                            .get(part.span.number as usize - 1)
-                            .is_some_and(|again| again.checksums.agree_with(&part.checksums))
-                    };
-                    parts.retain(|_, part| agrees(part));
+                    let again = |number: u32| second.parts.get(number as usize - 1);
+                    landed.retain(|&number, parts| {
+                        again(number).is_some_and(|again| again.checksums.agree_with(&parts[0].checksums))
+                    });
                     backoff
                         .wait(Error::new(ErrorKind::Corrupt, "each read of the source gives different bytes"))
                         .await?;
@@ -112,84 +136,64 @@ impl Transfer<'_> {
                 finding => break (digest, finding.steady()?),
             }
         };
-        let landed = mover
-            .upload
-            .complete(&digest.parts, Write { key: &at.target_key, attributes: &attributes, condition })
-            .await;
-        self.finish_upload(info, digest, proof, landed).await
+        let parts: Vec<Vec<_>> =
+            (0..uploads.len()).map(|leg| landed.values().map(|parts| parts[leg].clone()).collect()).collect();
+        Ok(self.complete_uploads(info, &uploads, &parts, &digest, &proof).await)
     }
 
-    pub(super) async fn finish_upload(
-        &self,
-        info: &Info,
-        digest: Digest,
-        proof: Option<String>,
-        landed: Result<store::proven::Landed>,
-    ) -> Result<Record> {
-        // The saved parts are what the store refused, so another attempt must not reuse them.
-        if landed.as_ref().is_err_and(|error| error.is(ErrorKind::Corrupt)) {
-            self.upload.abort().await?;
+    async fn save(&self, parts: &[Part], hasher: Option<SavedHasher>) -> Result<()> {
+        for (leg, part) in self.legs.iter().zip(parts) {
+            leg.transfer.upload.save(part, hasher.clone()).await?;
         }
-        let record = self.record(info, digest, proof, landed?);
-        self.upload.completed();
-        Ok(record)
-    }
-
-    fn ordered_hasher(
-        &self,
-        recipe: &Recipe,
-        size: u64,
-        part_size: u64,
-        is_new: bool,
-        saved: Option<&SavedHasher>,
-    ) -> Option<Hasher> {
-        let algorithms = recipe.sequential();
-        match saved {
-            _ if algorithms.is_empty() || part_size > self.at.job.resources.parts.capacity_bytes => None,
-            Some(saved) => Hasher::restore(saved),
-            None if !is_new => None,
-            None if size <= UNSAVED_HASH_UP_TO_BYTES => Some(Hasher::new(algorithms, size)),
-            None => Some(Hasher::resumable(algorithms)),
-        }
+        Ok(())
     }
 
     async fn move_in_any_order(
         &self,
-        mover: &Arc<Mover>,
+        mover: Arc<Mover>,
         spans: Vec<Span>,
-        parts: &mut BTreeMap<u32, Part>,
+        part_size: u64,
+        landed: &mut Landed,
     ) -> Result<()> {
-        let mover = mover.clone();
-        let moving =
-            self.at.source.lease.spread(spans, STREAMING_BYTES, move |span| mover.clone().stream(span).boxed());
+        let memory_bytes = if mover.holds { part_size } else { STREAMING_BYTES };
+        let moving = self.at.source.lease.spread(spans, memory_bytes, move |span| mover.clone().run(span).boxed());
         let mut moved = moving.try_buffer_unordered(PARTS_IN_FLIGHT);
-        while let Some((part, _)) = moved.try_next().await? {
-            self.upload.save(&part, None).await?;
-            parts.insert(part.span.number, part);
+        while let Some(((parts, _), _)) = moved.try_next().await? {
+            self.save(&parts, None).await?;
+            landed.insert(parts[0].span.number, parts);
         }
         Ok(())
     }
 
     async fn move_in_order(
         &self,
-        mover: &Arc<Mover>,
+        mover: Arc<Mover>,
         spans: Vec<Span>,
         part_size: u64,
         mut hasher: Hasher,
-        parts: &mut BTreeMap<u32, Part>,
+        landed: &mut Landed,
     ) -> Result<Checksums> {
-        let mover = mover.clone();
-        let moving = self.at.source.lease.spread(spans, part_size, move |span| mover.clone().hold(span).boxed());
+        let moving = self.at.source.lease.spread(spans, part_size, move |span| mover.clone().run(span).boxed());
         let mut moved = moving.try_buffered(PARTS_IN_FLIGHT);
-        while let Some(((part, chunks), _memory)) = moved.try_next().await? {
+        while let Some(((parts, chunks), _memory)) = moved.try_next().await? {
             for chunk in chunks {
                 hasher.update(&chunk).await;
             }
             if let Some(state) = hasher.save() {
-                self.upload.save(&part, Some(state)).await?;
+                self.save(&parts, Some(state)).await?;
             }
-            parts.insert(part.span.number, part);
+            landed.insert(parts[0].span.number, parts);
         }
         Ok(hasher.finish().await)
+    }
+}
+
+fn ordered_hasher(recipe: &Recipe, size: u64, is_new: bool, saved: Option<&SavedHasher>) -> Option<Hasher> {
+    let algorithms = recipe.sequential();
+    match saved {
+        _ if algorithms.is_empty() => None,
+        _ if is_new && size <= UNSAVED_HASH_UP_TO_BYTES => Some(Hasher::new(algorithms, size)),
+        _ if is_new => Some(Hasher::resumable(algorithms)),
+        saved => saved.and_then(Hasher::restore),
     }
 }

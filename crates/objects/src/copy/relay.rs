@@ -1,20 +1,19 @@
 //! An item that is read from start to end in one request: a small object, or a stream of any length.
 
 use bytes::Bytes;
-use futures_util::{FutureExt, StreamExt, TryStreamExt, stream::FuturesUnordered};
-use store::{
-    Condition, Download, Error, ErrorKind, Info, MAX_PARTS, MIB, Nature, Part, Result, Route, Span, Write,
-    proven::{self, Upload},
-    stream_of,
-};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future::join_all, stream::FuturesUnordered};
+use store::{Download, Error, ErrorKind, Info, MAX_PARTS, MIB, Nature, Part, Result, Route, Span, proven};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::Transfer;
+use super::{
+    parts::put_held,
+    send::{Results, Sending},
+};
 use crate::{
     digest::{Digest, Digester, Recipe, SMALL_BYTES},
+    etag::Cut,
     memory::{Cutter, Reservation, size_of},
     proof::{Finding, after_one_read, after_two_reads, prove, second_recipe, unprovable_stream, wrong_size},
-    record::Record,
 };
 
 const LARGEST_GROWN_PART_BYTES: u64 = 64 * MIB;
@@ -26,50 +25,55 @@ fn grown_part_size(number: u32) -> u64 {
     (SMALL_BYTES << ((number - 1) / PARTS_BETWEEN_DOUBLINGS).min(8)).min(LARGEST_GROWN_PART_BYTES)
 }
 
-impl Transfer<'_> {
+impl Sending<'_> {
     /// Only the reply to a URL tells whether it is large and serves ranges.
-    pub(super) async fn relay(&self, condition: &Condition) -> Result<Record> {
+    pub(super) async fn relay(&self) -> Result<Results> {
         let (download, memory) = self.open().await?;
         if !download.info.ranged || download.info.entry.size <= Some(SMALL_BYTES) {
-            return self.send_in_order(download, memory, condition).await;
+            return self.send_in_order(download, memory).await;
         }
         let Download { info, body } = download;
         drop((body, memory, self.at.source.lease.take_slot()));
-        let _large = if self.at.large.is_none() { self.at.job.resources.large.acquire().await.ok() } else { None };
-        match Box::pin(self.send_parts(&info, condition)).await {
-            Err(error) if error.is(ErrorKind::Unsupported) => Box::pin(self.relay_in_order(condition)).await,
+        let _large = if !self.at.is_large() { self.at.job.resources.large.acquire().await.ok() } else { None };
+        match Box::pin(self.send_parts(&info)).await {
+            Err(error) if error.is(ErrorKind::Unsupported) => Box::pin(self.relay_in_order()).await,
             record => record,
         }
     }
 
-    pub(super) async fn relay_in_order(&self, condition: &Condition) -> Result<Record> {
+    pub(super) async fn relay_in_order(&self) -> Result<Results> {
         let (download, memory) = self.open().await?;
-        self.send_in_order(download, memory, condition).await
+        self.send_in_order(download, memory).await
     }
 
     /// Waits for memory first where it can, so as not to leave a reply unread.
     async fn open(&self) -> Result<(Download, Option<Reservation>)> {
-        let memory = match self.entry().size.filter(|&size| size <= SMALL_BYTES && self.nature() != Nature::Web) {
+        let memory = match self
+            .at
+            .item
+            .entry
+            .size
+            .filter(|&size| size <= SMALL_BYTES && self.at.source.source.nature() != Nature::Web)
+        {
             Some(size) => Some(self.at.job.resources.bodies.reserve(size).await?),
             None => None,
         };
-        let download = self.at.source.open(&self.entry().key, "").await?;
-        let is_enough = download.info.entry.size.is_some() && download.info.entry.size <= self.entry().size;
+        let download = self.at.source.open(&self.at.item.entry.key, "", self.at.item.entry.size).await?;
+        let is_enough = download.info.entry.size.is_some() && download.info.entry.size <= self.at.item.entry.size;
         Ok((download, memory.filter(|_| is_enough)))
     }
 
-    async fn send_in_order(
-        &self,
-        Download { info, body }: Download,
-        memory: Option<Reservation>,
-        condition: &Condition,
-    ) -> Result<Record> {
+    async fn send_in_order(&self, Download { info, body }: Download, memory: Option<Reservation>) -> Result<Results> {
         let (at, size) = (self.at, info.entry.size);
-        if self.options.require_proof && self.nature() == Nature::Stream && info.entry.claims.is_empty() {
+        if self.options.require_proof
+            && self.at.source.source.nature() == Nature::Stream
+            && info.entry.claims.is_empty()
+        {
             return Err(unprovable_stream());
         }
+        let in_parts = matches!(self.cut, Some(Cut::Parts(_)));
         let first_size = match size {
-            Some(size) if size <= SMALL_BYTES => size,
+            Some(size) if size <= SMALL_BYTES && !in_parts => size,
             _ => self.stream_part_size(size, 1)?,
         };
         let memory = match memory {
@@ -82,13 +86,14 @@ impl Transfer<'_> {
         if let Some(size) = size.filter(|&size| !is_whole && size <= first_size) {
             return Err(wrong_size(u64::MAX, size));
         }
-        let mut recipe =
-            Recipe::new(if is_whole { self.store.abilities(Route::Whole).await?.check.algorithms() } else { &[] });
-        recipe.add_proof_of(&*at.source.source, &info.entry).await?;
-        if !is_whole {
-            return Box::pin(self.send_stream(&info, &recipe, (head, memory), cutter, condition)).await;
+        let mut recipe = self.recipe(&info).await?;
+        if !is_whole || in_parts {
+            return Box::pin(self.send_stream(&info, &recipe, (head, memory), cutter)).await;
         }
         drop(cutter);
+        for leg in &self.legs {
+            recipe.whole.extend(leg.transfer.store.abilities(Route::Whole).await?.check.algorithms());
+        }
         let digest = Digest::of(&head, &recipe).await;
         let (finding, head, _memory) = match after_one_read(&at.source, &info, &digest, self.options.require_proof)? {
             Some(finding) => (finding, head, memory),
@@ -99,9 +104,14 @@ impl Transfer<'_> {
             }
         };
         let proof = finding.steady()?;
-        let write = Write { key: &at.target_key, attributes: &self.attributes(&info).await?, condition };
-        let landed = proven::put(self.store, write, &head, &digest.whole).await?;
-        Ok(self.record(&info, digest, proof, landed))
+        let (info, head, digest, proof) = (&info, &head, &digest, &proof);
+        let put = |index: usize| async move {
+            let leg = &self.legs[index];
+            let attributes = leg.transfer.attributes(info).await?;
+            let landed = proven::put(leg.transfer.store, leg.write(&attributes), head, &digest.whole).await?;
+            Ok(leg.record(info, digest, proof, landed))
+        };
+        Ok(join_all((0..self.legs.len()).map(put)).await)
     }
 
     async fn read_again(
@@ -112,7 +122,7 @@ impl Transfer<'_> {
     ) -> Result<(Finding, Vec<Bytes>, Reservation)> {
         let source = &self.at.source;
         let recipe = second_recipe(source, info, recipe, first).await?;
-        let mut cutter = Cutter::new(source.open(&info.entry.key, &info.entry.version).await?.body);
+        let mut cutter = Cutter::new(source.open(&info.entry.key, &info.entry.version, Some(first.size)).await?.body);
         let memory = self.at.job.resources.bodies.reserve(first.size).await?;
         // One byte more shows a body that has grown.
         let chunks = cutter.take(first.size + 1).await?;
@@ -124,7 +134,7 @@ impl Transfer<'_> {
     fn stream_part_size(&self, size: Option<u64>, number: u32) -> Result<u64> {
         let capacity = self.at.job.resources.bodies.capacity_bytes;
         let part_size = match size {
-            _ if self.store.nature() == Nature::Disk => SMALL_BYTES,
+            _ if self.is_all_to_disk() => SMALL_BYTES,
             Some(size) => self.part_size(size, None)?,
             None if u64::from(number) > MAX_PARTS => {
                 return Err(Error::failed(format!("the stream is too long for {MAX_PARTS} parts"))
@@ -145,27 +155,22 @@ impl Transfer<'_> {
         recipe: &Recipe,
         first: (Vec<Bytes>, Reservation),
         mut cutter: Cutter,
-        condition: &Condition,
-    ) -> Result<Record> {
+    ) -> Result<Results> {
         let (at, resources) = (self.at, &self.at.job.resources);
-        let attributes = self.attributes(info).await?;
-        let upload = self
-            .upload
-            .open(None, Upload::begin(at.job.places.target.clone(), &at.target_key, &attributes))
-            .await?
-            .upload;
+        let uploads = self.open_uploads(info, None).await?;
         let mut digester = Digester::new(recipe, info.entry.size);
-        let (mut sending, mut parts) = (FuturesUnordered::new(), Vec::<Part>::new());
+        let (mut sending, mut parts) = (FuturesUnordered::new(), Vec::<Vec<Part>>::new());
         let (mut next, mut span) = (Some(first), Span { number: 0, range: 0..0 });
         while let Some((chunks, memory)) = next.take() {
             span = Span { number: span.number + 1, range: span.range.end..span.range.end + size_of(&chunks) };
             if let Some(size) = info.entry.size.filter(|&size| span.range.end > size) {
                 return Err(wrong_size(span.range.end, size));
             }
-            let (upload, retry, held, sent) = (upload.clone(), resources.retry, chunks.clone(), span.clone());
+            let targets: Vec<_> = uploads.iter().map(|(open, _)| open.upload.clone()).collect();
+            let (retry, held, sent) = (resources.retry, chunks.clone(), span.clone());
             sending.push(AbortOnDropHandle::new(tokio::spawn(async move {
                 let _memory = memory;
-                retry.run(|| upload.put_part(&sent, stream_of(held.clone()), &[])).await
+                put_held(&targets, &sent, &held, &[], retry).await
             })));
             for chunk in chunks {
                 digester.update(&chunk).await;
@@ -185,11 +190,12 @@ impl Transfer<'_> {
         }
         drop(cutter);
         parts.extend(sending.map(|part| part?).try_collect::<Vec<_>>().await?);
-        parts.sort_by_key(|part| part.span.number);
+        parts.sort_by_key(|parts| parts[0].span.number);
         let digest = digester.finish().await;
         let proof = prove(&at.source, info, recipe, &digest, self.options.require_proof).await?.steady()?;
-        let landed = upload.complete(&parts, Write { key: &at.target_key, attributes: &attributes, condition }).await;
-        self.finish_upload(info, digest, proof, landed).await
+        let parts: Vec<Vec<_>> =
+            (0..uploads.len()).map(|leg| parts.iter().map(|parts| parts[leg].clone()).collect()).collect();
+        Ok(self.complete_uploads(info, &uploads, &parts, &digest, &proof).await)
     }
 }
 

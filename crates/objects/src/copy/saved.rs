@@ -52,7 +52,7 @@ impl<'a> OpenUpload<'a> {
         for step in at.task.checkpoints(at.slot)? {
             match (step, &mut progress) {
                 (Step::Begun(id, layout), _) => {
-                    let upload = Upload::resume(at.job.places.target.clone(), id);
+                    let upload = Upload::resume(at.places().target.clone(), id);
                     progress = Some(Progress { upload, layout, parts: Vec::new(), hasher: None });
                 }
                 (Step::Part(part, hasher), Some(progress)) => {
@@ -88,7 +88,7 @@ impl<'a> OpenUpload<'a> {
 
     /// A killed process may have begun an upload, or a small file, that it never got to save.
     pub async fn clear_unsaved(&self) -> Result<()> {
-        let (at, target) = (self.at, &*self.at.job.places.target);
+        let (at, target) = (self.at, &*self.at.places().target);
         let may_have_begun = self.in_doubt || target.nature() == Nature::Disk;
         if may_have_begun && target.check_name(&at.target_key, 0).await.is_ok() {
             // A name that the target refuses cannot have been begun.
@@ -144,13 +144,7 @@ impl<'a> OpenUpload<'a> {
             // A refusal would be the same on every rerun, and must not keep the job from ending.
             Err(error) if matches!(error.kind(), ErrorKind::Denied | ErrorKind::Failed | ErrorKind::Unsupported) => {
                 let UploadId { key, id, .. } = upload.id();
-                self.at
-                    .job
-                    .places
-                    .target
-                    .context()
-                    .observer
-                    .warn(&format!("cannot abort upload {id} of {key}: {error}"));
+                self.at.places().target.context().observer.warn(&format!("cannot abort upload {id} of {key}: {error}"));
             }
             aborted => aborted?,
         }

@@ -5,10 +5,10 @@
 
 mod row;
 
-use std::{collections::VecDeque, fs::File, io::Write, sync::Arc};
+use std::{collections::VecDeque, sync::Arc};
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::{StreamExt, stream};
 use job::sort::{Sorter, Spool};
 use parking_lot::Mutex;
 use store::{
@@ -17,9 +17,10 @@ use store::{
 };
 use url::Url;
 
-use crate::{places::canonical, proof::wrong_size};
+use crate::{input::fetch, places::canonical, proof::wrong_size};
 pub use row::Naming;
 use row::Row;
+pub(crate) use row::parse_size;
 
 /// The key of a lone URL whose path ends in no name.
 pub(crate) const NAMELESS: &str = "-";
@@ -64,17 +65,13 @@ impl UrlList {
         limits: Limits,
     ) -> Result<Self> {
         let context = &source.context;
-        let (label, file) = match location {
-            Location::Local(path) if path.is_file() => {
-                (canonical(path), File::open(path).map_err(|error| Error::from(error).at(location))?)
-            }
-            _ => {
-                if let (Location::Web(url), true) = (location, access.needs_origin()) {
-                    access.allow(url);
-                }
-                let copy = context.retry.run(|| spool_list(location, source, &access)).await;
-                (location.to_string(), copy.map_err(|error| error.at(location))?)
-            }
+        if let (Location::Web(url), true) = (location, access.needs_origin()) {
+            access.allow(url);
+        }
+        let file = fetch(location, source, &access).await?;
+        let label = match location {
+            Location::Local(path) if path.is_file() => canonical(path),
+            _ => location.to_string(),
         };
         let sort = move || SortedRows::new(rows::Records::open(file, "url")?.map(|record| Row::parse(record?, naming)));
         let rows = tokio::task::spawn_blocking(sort).await?.map_err(|error| error.at(location))?;
@@ -106,26 +103,6 @@ impl UrlList {
     pub(crate) fn shown_url(&self, key: &str) -> String {
         self.rows.find(key).and_then(|row| row.url()).map(|url| redact_url(&url)).unwrap_or_default()
     }
-}
-
-/// Copies a list that is not a plain file into one, since it is read more than once.
-async fn spool_list(location: &Location, source: &crate::Access, access: &Access) -> Result<File> {
-    let mut file = tempfile::tempfile()?;
-    let mut body = match location {
-        Location::Local(path) => return Ok(std::io::copy(&mut File::open(path)?, &mut file).map(|_| file)?),
-        Location::Stream => return Ok(std::io::copy(&mut std::io::stdin(), &mut file).map(|_| file)?),
-        Location::Web(url) => {
-            Web::new(access.clone(), Limits::default(), &source.context).get(url, ReadOptions::default()).await?.body
-        }
-        Location::S3 { bucket, key } => {
-            let store = source.open(&Location::S3 { bucket: bucket.clone(), key: String::new() }).await?;
-            store.read(key, ReadOptions::default()).await?.body
-        }
-    };
-    while let Some(chunk) = body.try_next().await? {
-        file.write_all(&chunk)?;
-    }
-    Ok(file)
 }
 
 impl SortedRows {

@@ -72,17 +72,8 @@ impl Row {
         Self::from_cells(record, naming).map_err(|error| error.at(format!("line {line}")))
     }
 
-    fn from_cells(Record { line, cells }: Record, naming: Naming) -> Result<Self> {
-        let cell = |names: &[&str]| {
-            let mut values =
-                cells.iter().filter(|(name, _)| names.contains(&name.as_str())).map(|(_, value)| value.as_str());
-            let first = values.next();
-            if values.any(|other| Some(other) != first) {
-                Err(Error::usage(format!("two columns give the {}", names[0])))
-            } else {
-                Ok(first)
-            }
-        };
+    fn from_cells(record: Record, naming: Naming) -> Result<Self> {
+        let (line, cells, cell) = (record.line, &record.cells, |names: &[&str]| record.cell(names));
         let url = parse_url(cell(&["url"])?.ok_or_else(|| Error::usage("the url is missing"))?)?;
         let mut row = match cell(&["key"])? {
             Some(key) => Self::named(&url, key.into(), line),
@@ -150,7 +141,7 @@ fn parse_url(text: &str) -> Result<Url> {
 }
 
 /// A count of bytes is whole, so groups of three digits can only be thousands.
-fn parse_size(text: &str) -> Result<u64> {
+pub(crate) fn parse_size(text: &str) -> Result<u64> {
     let text = text.trim();
     let whole = [".0", ".00", ",0", ",00"].iter().find_map(|zero| text.strip_suffix(zero)).unwrap_or(text);
     let groups: Vec<_> = whole.split([',', '.', '\'', '’', '_', ' ', '\u{a0}', '\u{202f}']).collect();

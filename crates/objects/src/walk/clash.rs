@@ -6,8 +6,8 @@ use store::Entry;
 use crate::kind::{Item, Seen};
 
 /// Names on either side that later keys may still have as a folder. Each is a prefix of the last key seen.
-#[derive(Default, Serialize, Deserialize)]
-pub(super) struct Clashes {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Clashes {
     files: Vec<String>,
 }
 

@@ -7,10 +7,10 @@ use std::sync::Arc;
 
 use store::{Entry, PageStream, Position, Result, Store};
 
-use super::{next_page, prefetched};
 use crate::{
     kind::{Item, Seen},
     places::describe,
+    scan::{next_page, prefetched},
 };
 
 pub(super) struct TargetListing {

@@ -159,7 +159,7 @@ impl Committer {
 }
 
 impl Rename {
-    fn apply(&self, folder: &Folder) -> Result<()> {
+    pub fn apply(&self, folder: &Folder) -> Result<()> {
         let (at, from, to) = (&folder.file, &self.from, &self.to);
         let existing = || rustix::fs::statat(at, to, AtFlags::SYMLINK_NOFOLLOW);
         let renamed = match &self.condition {

@@ -132,6 +132,10 @@ impl Folders {
         Ok(open.entry(path.into()).or_insert(folder).clone())
     }
 
+    pub fn forget(&self, path: &str) {
+        self.open.lock().remove(path);
+    }
+
     pub fn child(&self, parent: &Arc<Folder>, name: &str, create: bool) -> Result<Arc<Folder>> {
         let open = || rustix::fs::openat(&parent.file, name, OFlags::DIRECTORY | self.open_flags(), Mode::empty());
         let opened = match open() {

@@ -6,6 +6,7 @@ mod disk;
 mod folders;
 mod list;
 mod read;
+mod remove;
 mod volume;
 mod write;
 

@@ -45,7 +45,7 @@ pub(super) fn entry_of(key: String, stat: &Stat, folder: &Folder) -> Entry {
         _ => not_data("a device"),
     };
     let modified = Some(Time { seconds: stat.st_mtime as i64, nanos: stat.st_mtime_nsec as u32 });
-    Entry { key, size: Some(size), modified, version, volume: folder.volume, claims: Vec::new(), obstacle }
+    Entry { key, size: Some(size), modified, version, volume: folder.volume, obstacle, ..Entry::default() }
 }
 
 #[allow(clippy::unnecessary_cast, reason = "the types of these fields differ between platforms")]
@@ -53,7 +53,7 @@ fn info_of(key: String, stat: &Stat, folder: &Folder) -> Info {
     let entry = entry_of(key, stat, folder);
     let mode = Some(Mode::from_raw_mode(stat.st_mode).bits() as u32 & 0o777);
     let attributes = Attributes { modified: entry.modified, mode, ..Attributes::default() };
-    Info { entry, attributes, has_tags: Some(false), ranged: true, archived: false }
+    Info { entry, attributes, has_tags: Some(false), ranged: true, ..Info::default() }
 }
 
 /// How long until a further write would get a later time stamp. Before then a change could go unseen.

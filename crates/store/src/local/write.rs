@@ -24,6 +24,8 @@ use crate::{
     *,
 };
 
+const MAX_NAME_BYTES: usize = 255;
+
 #[async_trait]
 impl Store for Local {
     fn context(&self) -> &Context {
@@ -45,6 +47,9 @@ impl Store for Local {
 
     async fn check_name(&self, key: &str, size: u64) -> Result<()> {
         match split(key)? {
+            _ if key.split('/').any(|name| name.len() > MAX_NAME_BYTES) => {
+                Err(Error::failed(format!("a disk cannot hold a name of more than {MAX_NAME_BYTES} bytes")))
+            }
             (_, "") if size > 0 => Err(Error::failed("a disk cannot hold a name that ends in a slash yet has content")),
             _ => Ok(()),
         }
@@ -136,6 +141,21 @@ impl Store for Local {
     /// Drafts lie beside their final names, where `clear_unsaved` finds them.
     async fn sweep(&self) -> Result<()> {
         Ok(())
+    }
+
+    async fn deletes_on_condition(&self) -> Result<bool> {
+        Ok(true)
+    }
+
+    async fn delete_unchanged(&self, key: &str, version: &str) -> Result<()> {
+        let (key, version) = (key.to_owned(), version.to_owned());
+        self.run(0, move |shared| shared.delete_unchanged(&key, &version)).await
+    }
+
+    async fn undo_deletion(&self, key: &str) -> Result<()> {
+        let key = key.to_owned();
+        let undone = self.run(0, move |shared| shared.put_back(&key)).await;
+        undone.or_else(|error| if error.is(ErrorKind::NotFound) { Ok(()) } else { Err(error) })
     }
 
     async fn delete(&self, key: &str) -> Result<()> {

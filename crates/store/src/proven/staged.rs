@@ -8,10 +8,11 @@ use crate::{checksum::Checksums, *};
 const COPY_PART_BYTES: u64 = 1024 * MIB;
 
 pub(super) async fn put(store: &dyn Store, write: Write<'_>, body: &[Bytes], ours: Ours<'_>) -> Result<Landed> {
+    let attributes = &write.attributes.for_staging();
     let attempt = || async {
         // A name for each attempt, or a damaged write that lands late could replace the one that was read back.
         let stage = format!("{}-{:08x}", store.context().scratch_name(write.key), fastrand::u32(..));
-        let landed = match store.put(Write { key: &stage, condition: &Condition::Any, ..write }, body, None).await {
+        let landed = match store.put(Write { key: &stage, condition: &Condition::Any, attributes }, body, None).await {
             Ok(_) => promote(store, &stage, write, ours).await,
             Err(error) => Err(error),
         };

@@ -17,9 +17,14 @@ pub struct Upload {
 }
 
 impl Upload {
-    pub async fn begin(store: Arc<dyn Store>, key: &str, attributes: &Attributes) -> Result<Self> {
+    /// With `as_one_part` the object gets the ETag of a single request: it is staged, and the store copies it whole.
+    pub async fn begin(store: Arc<dyn Store>, key: &str, attributes: &Attributes, as_one_part: bool) -> Result<Self> {
         let check = store.abilities(Route::Parts).await?.check;
-        let id = store.begin(&Self::working_key(&*store, key, check), attributes, check).await?;
+        let id = if check == Check::Nothing || as_one_part && check != Check::Sync {
+            store.begin(&store.context().scratch_name(key), &attributes.for_staging(), check).await?
+        } else {
+            store.begin(key, attributes, check).await?
+        };
         Ok(Self { store, id })
     }
 
@@ -36,14 +41,10 @@ impl Upload {
     /// Removes what a killed process began for `key` but never saved.
     pub async fn clear_unsaved(store: &dyn Store, key: &str) -> Result<()> {
         store.clear_unsaved(key).await?;
-        match store.abilities(Route::Parts).await?.check {
-            Check::Nothing => store.clear_unsaved(&Self::working_key(store, key, Check::Nothing)).await,
-            _ => Ok(()),
+        match store.nature() {
+            Nature::Disk => Ok(()),
+            _ => store.clear_unsaved(&store.context().scratch_name(key)).await,
         }
-    }
-
-    fn working_key(store: &dyn Store, key: &str, check: Check) -> String {
-        if check == Check::Nothing { store.context().scratch_name(key) } else { key.into() }
     }
 
     pub fn id(&self) -> &UploadId {
@@ -96,7 +97,7 @@ impl Upload {
         let size = size.ok_or_else(|| Error::failed("internal fault: the parts leave a gap"))?;
         let checksums = Checksums::combined(parts);
         let ours = Ours { size, checksums: &checksums, parts };
-        if self.id.check == Check::Nothing {
+        if self.id.key != write.key {
             let staged = Write { key: &self.id.key, condition: &Condition::Any, ..write };
             let landed = match store.complete(&self.id, parts, staged).await {
                 Err(error) if !error.was_retried() => Err(error),

@@ -18,6 +18,8 @@ pub struct Config {
     pub encryption: Encryption,
     /// The store's ETags look like MD5s but are not.
     pub opaque_etags: bool,
+    /// Never list ranges of keys side by side.
+    pub serial_listing: bool,
     /// An access key id and its secret, which take the place of the credential chain.
     pub keys: Option<reqsign_aws_v4::Credential>,
 }

@@ -39,9 +39,11 @@ impl Fault {
             }
             ("SlowDown" | "SlowDownRead" | "SlowDownWrite", _) | (_, 429 | 503) => (Throttled, ""),
             ("RequestTimeout" | "IncompleteBody" | "MalformedXML" | "OperationAborted", _) => (Transient, ""),
-            ("ConditionalRequestConflict" | "PreconditionFailed", _) | (_, 412 | 416) => (Changed, ""),
+            ("ConditionalRequestConflict" | "RestoreAlreadyInProgress" | "PreconditionFailed", _) | (_, 412 | 416) => {
+                (Changed, "")
+            }
             // The parts that we name are not there, so the upload must start again.
-            ("InvalidPart" | "NoSuchUpload" | "NoSuchKey", _) | (_, 404) => (NotFound, ""),
+            ("InvalidPart" | "NoSuchUpload" | "NoSuchVersion" | "NoSuchKey", _) | (_, 404) => (NotFound, ""),
             ("NotImplemented", _) | (_, 405 | 501) => (Unsupported, ""),
             ("AccessDenied", _) | (_, 401 | 403) => {
                 (Denied, "check the credentials, the bucket's policy and --requester-pays")
@@ -66,5 +68,5 @@ impl Fault {
 }
 
 pub fn archived() -> Error {
-    Error::failed("the object is archived").hint("restore it (`aws s3api restore-object`), then run this again")
+    Error::new(ErrorKind::Archived, "the object is archived").hint("pass --restore to restore it and wait")
 }

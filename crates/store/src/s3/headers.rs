@@ -40,6 +40,10 @@ pub(super) fn etag(headers: &HeaderMap) -> &str {
     unquote(header_text(headers, "etag").unwrap_or_default())
 }
 
+pub(super) fn class_name(text: &str) -> String {
+    if text == "STANDARD" { String::new() } else { text.into() }
+}
+
 pub(super) fn quoted(etag: &str) -> String {
     format!("\"{etag}\"")
 }
@@ -89,11 +93,13 @@ impl S3 {
                 volume: Some(0),
                 claims,
                 obstacle: None,
+                class: class_name(header_text(headers, "x-amz-storage-class").unwrap_or_default()),
             },
             attributes: read_attributes(headers, modified),
             has_tags: header_text(headers, "x-amz-tagging-count").map(|count| count != "0"),
             ranged: !version.is_empty(),
             archived: frozen && !restored || headers.contains_key("x-amz-archive-status"),
+            restoring: !restored && headers.contains_key("x-amz-restore"),
         }
     }
 }
@@ -113,7 +119,25 @@ fn read_attributes(headers: &HeaderMap, last_modified: Option<Time>) -> Attribut
         Some((name.as_str().strip_prefix(METADATA_PREFIX)?.to_owned(), value.as_bytes().to_vec()))
     });
     let modified = header_text(headers, "x-amz-meta-mtime").and_then(parse_mtime).or(last_modified);
-    Attributes { headers: content, metadata: metadata.collect(), modified, ..Attributes::default() }
+    Attributes {
+        headers: content,
+        metadata: metadata.collect(),
+        modified,
+        lock: read_lock(headers),
+        ..Attributes::default()
+    }
+}
+
+/// A retention that has run out is left behind, since a store refuses a date in the past.
+fn read_lock(headers: &HeaderMap) -> Vec<(String, Vec<u8>)> {
+    const UNTIL: &str = "x-amz-object-lock-retain-until-date";
+    const HOLD: &str = "x-amz-object-lock-legal-hold";
+    let until = header_text(headers, UNTIL).and_then(|text| text.parse::<jiff::Timestamp>().ok());
+    let retention = ["x-amz-object-lock-mode", UNTIL]
+        .into_iter()
+        .filter(|_| until.is_some_and(|until| until > jiff::Timestamp::now()));
+    let names = retention.chain((header_text(headers, HOLD) == Some("ON")).then_some(HOLD));
+    names.filter_map(|name| Some((name.into(), headers.get(name)?.as_bytes().into()))).collect()
 }
 
 fn parse_mtime(text: &str) -> Option<Time> {
@@ -138,7 +162,10 @@ impl Call<'_> {
     pub(super) fn attributes(mut self, attributes: &Attributes) -> Result<Self> {
         let name =
             |name: &str| HeaderName::try_from(name).map_err(|_| Error::failed(format!("{name:?} cannot be a header")));
-        for (header, value) in &attributes.headers {
+        if let Some(class) = &attributes.class {
+            self = self.header("x-amz-storage-class", class)?;
+        }
+        for (header, value) in attributes.headers.iter().chain(&attributes.lock) {
             self.set(name(header)?, value)?;
         }
         for (field, value) in &attributes.metadata {

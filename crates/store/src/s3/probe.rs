@@ -17,6 +17,8 @@ const SAMPLE: Bytes = Bytes::from_static(b"cartage probe: safe to delete\n");
 pub(super) struct Findings {
     whole: OnceCell<Abilities>,
     parts: OnceCell<Abilities>,
+    deletes_on_condition: OnceCell<bool>,
+    pub walks_a_tree: std::sync::atomic::AtomicBool,
     pub quirks: [OnceCell<bool>; Quirk::ALL.len()],
 }
 
@@ -63,6 +65,21 @@ impl S3 {
             })
         };
         cell.get_or_try_init(ask).await.copied()
+    }
+
+    pub(super) async fn probe_deletion(&self) -> Result<bool> {
+        let ask = || async {
+            let key = self.probe_key("deletion");
+            match self.put_sample(&key, &Condition::Any, None).await {
+                // What cannot be shown is not relied on.
+                Err(error) if error.is(ErrorKind::Denied) => return Ok(false),
+                written => written?,
+            }
+            let refused = refused_as(ErrorKind::Changed, self.delete_unchanged(&key, &"0".repeat(32)).await);
+            self.remove_probe(&key, true).await;
+            refused
+        };
+        Ok(self.client.endpoint.is_aws() || *self.findings.deletes_on_condition.get_or_try_init(ask).await?)
     }
 
     pub(super) async fn remove_probe(&self, key: &str, written: bool) {

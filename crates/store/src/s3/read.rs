@@ -1,15 +1,26 @@
+use std::sync::atomic::Ordering::Relaxed;
+
 use async_trait::async_trait;
 use futures_util::{StreamExt, stream};
-use http::Method;
+use http::{HeaderMap, Method};
 use percent_encoding::percent_decode_str;
 
 use super::{
     S3,
     client::Call,
-    headers::{etag, quoted, unquote},
+    headers::{class_name, etag, quoted, unquote},
     xml::{self, malformed},
 };
-use crate::{checksum::Basis, content, transport::header_text, *};
+use crate::{
+    checksum::{Algorithm, Basis, Checksum},
+    content,
+    transport::header_text,
+    versions::Versions,
+    *,
+};
+
+/// These list a folder before the names that only sort ahead of its slash, so a range of keys is not one stretch of a listing.
+const TREE_WALKERS: [&str; 3] = ["seaweedfs", "versitygw", "rclone"];
 
 #[async_trait]
 impl Source for S3 {
@@ -30,6 +41,29 @@ impl Source for S3 {
             Ok(Some((page, (s3, next))))
         })
         .boxed()
+    }
+
+    fn lists_in_order(&self) -> bool {
+        !self.client.config.serial_listing && !self.findings.walks_a_tree.load(Relaxed)
+    }
+
+    fn versions(&self) -> Option<&dyn Versions> {
+        Some(self)
+    }
+
+    async fn restore(&self, key: &str, Restore { tier, days }: Restore) -> Result<()> {
+        let Some(info) = self.stat(key).await?.filter(|info| info.archived && !info.restoring) else { return Ok(()) };
+        // Intelligent-Tiering brings an object back for good, and takes no number of days.
+        let days =
+            if info.entry.class == "INTELLIGENT_TIERING" { String::new() } else { format!("<Days>{days}</Days>") };
+        let request = format!(
+            "<RestoreRequest>{days}<GlacierJobParameters><Tier>{tier}</Tier></GlacierJobParameters></RestoreRequest>"
+        );
+        let call =
+            self.object_call(Method::POST, key).query("restore", "").header("content-type", "application/xml")?;
+        let call = call.header("content-md5", Checksum::of(Algorithm::Md5, request.as_bytes()).base64())?;
+        let asked = self.client.fetch(&call.body(vec![request.into()]), |_, _| Ok(())).await;
+        asked.or_else(|error| if error.is(ErrorKind::Changed) { Ok(()) } else { Err(error) })
     }
 
     async fn stat(&self, key: &str) -> Result<Option<Info>> {
@@ -84,7 +118,7 @@ impl Source for S3 {
     }
 
     async fn tags(&self, key: &str) -> Result<Vec<(String, String)>> {
-        let call = Call::new(Method::GET, &self.full_key(key)).query("tagging", "");
+        let call = self.object_call(Method::GET, key).query("tagging", "");
         let tags = self.client.fetch(&call, |_, body| xml::records(body, "Tagging", "Tag", ["Key", "Value"])).await?;
         Ok(tags.into_iter().map(|[key, value]| (key, value)).collect())
     }
@@ -92,7 +126,11 @@ impl Source for S3 {
 
 impl S3 {
     fn read_call(&self, method: Method, key: &str) -> Result<Call<'static>> {
-        Call::new(method, &self.full_key(key)).customer_key(&self.client.config)
+        self.object_call(method, key).customer_key(&self.client.config)
+    }
+
+    fn object_call(&self, method: Method, key: &str) -> Call<'static> {
+        self.version_id.iter().fold(Call::new(method, &self.full_key(key)), |call, id| call.query("versionId", id))
     }
 
     /// One page of the keys that start with `stem`.
@@ -104,7 +142,12 @@ impl S3 {
             Position::After(key) => call.query("start-after", &self.full_key(key)),
             Position::Token(token) => call.query("continuation-token", token),
         };
-        let page = self.client.fetch(&call, |_, body| self.parse_page(body)).await?;
+        let parse = |headers: &HeaderMap, body: &[u8]| {
+            let server = header_text(headers, "server").unwrap_or_default().to_ascii_lowercase();
+            self.findings.walks_a_tree.fetch_or(TREE_WALKERS.iter().any(|name| server.contains(name)), Relaxed);
+            self.parse_page(body)
+        };
+        let page = self.client.fetch(&call, parse).await?;
         if page.next.as_ref() == Some(from) {
             return Err(Error::failed("the store's listing goes round in a circle"));
         }
@@ -116,33 +159,50 @@ impl S3 {
         let (mut truncated, mut token, mut encoded) = (None, None, false);
         xml::walk(body, "ListBucketResult", |name, text| {
             match name {
-                "Key" => entry.key = text.into(),
-                "Size" => entry.size = Some(text.parse().map_err(malformed)?),
-                "ETag" => entry.version = unquote(text).into(),
-                "LastModified" => entry.modified = Some(text.parse::<jiff::Timestamp>().map_err(malformed)?.into()),
                 "Contents" => entries.push(std::mem::take(&mut entry)),
                 "IsTruncated" => truncated = Some(text.parse::<bool>().map_err(malformed)?),
                 "NextContinuationToken" if !text.is_empty() => token = Some(Position::Token(text.into())),
                 "EncodingType" => encoded = text == "url",
-                _ => {}
+                _ => read_field(&mut entry, name, text)?,
             }
             Ok(())
         })?;
-        for entry in &mut entries {
-            if encoded && entry.key.contains(['%', '+']) {
-                entry.key = percent_decode_str(&entry.key.replace('+', " ")).decode_utf8().map_err(malformed)?.into();
-            }
-            if !entry.key.starts_with(&self.prefix) || entry.size.is_none() {
-                return Err(malformed("it lists an object outside the prefix, or one with no size"));
-            }
-            entry.key.drain(..self.prefix.len());
-            entry.volume = Some(0);
-            entry.claims.extend(self.etag_claim(&entry.version, None));
-        }
+        entries.iter_mut().try_for_each(|entry| self.finish_entry(entry, encoded))?;
         match (truncated, token) {
             (Some(false), _) => Ok(Page { entries, next: None }),
             (_, Some(token)) => Ok(Page { entries, next: Some(token) }),
             _ => Err(malformed("a listing neither ends nor says how to go on")),
         }
     }
+
+    pub(super) fn finish_entry(&self, entry: &mut Entry, encoded: bool) -> Result<()> {
+        decode_key(&mut entry.key, encoded)?;
+        if !entry.key.starts_with(&self.prefix) || entry.size.is_none() {
+            return Err(malformed("it lists an object outside the prefix, or one with no size"));
+        }
+        entry.key.drain(..self.prefix.len());
+        entry.volume = Some(0);
+        entry.claims = self.etag_claim(&entry.version, None).map(|claim| vec![claim]).unwrap_or_default();
+        Ok(())
+    }
+}
+
+pub(super) fn read_field(entry: &mut Entry, name: &str, text: &str) -> Result<()> {
+    match name {
+        "Key" => entry.key = text.into(),
+        "Size" => entry.size = Some(text.parse().map_err(malformed)?),
+        "ETag" => entry.version = unquote(text).into(),
+        "LastModified" => entry.modified = Some(text.parse::<jiff::Timestamp>().map_err(malformed)?.into()),
+        "StorageClass" => entry.class = class_name(text),
+        _ => {}
+    }
+    Ok(())
+}
+
+/// Listings and inventories write keys as forms do, with `+` for a space.
+pub fn decode_key(key: &mut String, encoded: bool) -> Result<()> {
+    if encoded && key.contains(['%', '+']) {
+        *key = percent_decode_str(&key.replace('+', " ")).decode_utf8().map_err(malformed)?.into();
+    }
+    Ok(())
 }

@@ -102,7 +102,7 @@ impl Store for S3 {
     }
 
     async fn abort(&self, upload: &UploadId) -> Result<()> {
-        self.remove(self.upload_call(Method::DELETE, upload)).await
+        self.send_deletion(self.upload_call(Method::DELETE, upload)).await
     }
 
     /// No part is sent before the id is saved, so an upload that has parts is someone else's.
@@ -123,7 +123,15 @@ impl Store for S3 {
     }
 
     async fn delete(&self, key: &str) -> Result<()> {
-        self.remove(Call::new(Method::DELETE, &self.full_key(key))).await
+        self.send_deletion(Call::new(Method::DELETE, &self.full_key(key))).await
+    }
+
+    async fn deletes_on_condition(&self) -> Result<bool> {
+        self.probe_deletion().await
+    }
+
+    async fn delete_unchanged(&self, key: &str, version: &str) -> Result<()> {
+        self.send_deletion(Call::new(Method::DELETE, &self.full_key(key)).header("if-match", quoted(version))?).await
     }
 
     async fn purge(&self, key: &str, version: Option<&str>) -> Result<()> {
@@ -140,7 +148,8 @@ impl Store for S3 {
                 Ok((_, Some(id))) => id,
                 _ => return self.delete(key).await,
             };
-            if self.remove(Call::new(Method::DELETE, &self.full_key(key)).query("versionId", &id)).await.is_err() {
+            if self.send_deletion(Call::new(Method::DELETE, &self.full_key(key)).query("versionId", &id)).await.is_err()
+            {
                 return self.delete(key).await;
             }
         }
@@ -154,9 +163,14 @@ impl Store for S3 {
             ours.config.profile == theirs.config.profile && ours.config.anonymous == theirs.config.anonymous;
         (same_identity && ours.endpoint.service() == theirs.endpoint.service()).then(|| CopySource {
             path: format!(
-                "/{}/{}",
+                "/{}/{}{}",
                 theirs.endpoint.bucket,
-                utf8_percent_encode(&source.full_key(&entry.key), PATH_ESCAPES)
+                utf8_percent_encode(&source.full_key(&entry.key), PATH_ESCAPES),
+                source
+                    .version_id
+                    .as_ref()
+                    .map(|id| format!("?versionId={}", utf8_percent_encode(id, PATH_ESCAPES)))
+                    .unwrap_or_default()
             ),
             version: entry.version.clone(),
             size: entry.size,
@@ -240,7 +254,7 @@ impl S3 {
         Ok(Written { version: etag.into(), claims: self.etag_claim(etag, Some(headers)).into_iter().collect() })
     }
 
-    async fn remove(&self, call: Call<'_>) -> Result<()> {
+    pub(super) async fn send_deletion(&self, call: Call<'_>) -> Result<()> {
         match self.client.fetch(&call, |_, _| Ok(())).await {
             Err(error) if error.is(ErrorKind::NotFound) => Ok(()),
             result => result,

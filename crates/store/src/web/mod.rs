@@ -75,6 +75,7 @@ impl Web {
             attributes: Attributes { headers: description(&reply.headers), modified, ..Attributes::default() },
             has_tags: Some(false),
             archived: false,
+            restoring: false,
         };
         let body = stream::try_unfold(
             (reply.body, 0, limits, connection),

@@ -125,14 +125,21 @@ async fn a_listing_goes_on_from_any_page(subject: &Subject) {
     assert_eq!(subject.store.beneath("a/").list_all().await.unwrap().len(), 367);
 }
 
-static EMPTY: Attributes =
-    Attributes { headers: Vec::new(), metadata: Vec::new(), tags: Vec::new(), modified: None, mode: None };
+static EMPTY: Attributes = Attributes {
+    headers: Vec::new(),
+    metadata: Vec::new(),
+    tags: Vec::new(),
+    modified: None,
+    mode: None,
+    class: None,
+    lock: Vec::new(),
+};
 
 async fn parts_come_in_any_order_and_from_any_process(subject: &Subject) {
     let data = Bytes::from(testkit::bytes(1, 11 * MIB as usize));
     let attributes =
         Attributes { modified: Some(Time { seconds: 1_000_000_007, nanos: 326_000_000 }), ..EMPTY.clone() };
-    let begun = Upload::begin(subject.store.clone(), "big", &attributes).await.unwrap();
+    let begun = Upload::begin(subject.store.clone(), "big", &attributes, false).await.unwrap();
     let upload = Upload::resume(subject.store.clone(), begun.id().clone());
     let mut parts = Vec::new();
     for span in Span::all(data.len() as u64, 5 * MIB).collect::<Vec<_>>().iter().rev() {
@@ -150,11 +157,11 @@ async fn parts_come_in_any_order_and_from_any_process(subject: &Subject) {
 }
 
 async fn an_upload_that_is_refused_or_unsaved_leaves_nothing(subject: &Subject) {
-    let upload = Upload::begin(subject.store.clone(), "k", &EMPTY).await.unwrap();
+    let upload = Upload::begin(subject.store.clone(), "k", &EMPTY, false).await.unwrap();
     let span = Span { number: 1, range: 0..4 };
     assert!(upload.put_part(&span, stream_of(vec!["cut".into()]), &[]).await.is_err());
     let part = upload.put_part(&span, stream_of(vec!["late".into()]), &[]).await.unwrap();
-    Upload::begin(subject.store.clone(), "unsaved", &EMPTY).await.unwrap();
+    Upload::begin(subject.store.clone(), "unsaved", &EMPTY, false).await.unwrap();
     subject
         .store
         .put(Write { key: "k", attributes: &EMPTY, condition: &Condition::Any }, &["first".into()], None)
@@ -165,6 +172,16 @@ async fn an_upload_that_is_refused_or_unsaved_leaves_nothing(subject: &Subject) 
     upload.abort().await.unwrap();
     Upload::clear_unsaved(&*subject.store, "unsaved").await.unwrap();
     assert_eq!(subject.store.read_whole("k").await.unwrap(), "first");
+}
+
+async fn a_deletion_spares_another_version_wherever_the_store_says_that_it_does(subject: &Subject) {
+    let old = subject.put("dir/k", "old", Condition::Any).await.unwrap();
+    let new = subject.put("dir/k", "newer", Condition::Any).await.unwrap();
+    let is_careful = subject.store.deletes_on_condition().await.unwrap();
+    let refused = subject.store.delete_unchanged("dir/k", &old).await.is_err_and(|error| error.is(ErrorKind::Changed));
+    assert_eq!((refused, subject.store.stat("dir/k").await.unwrap().is_some()), (is_careful, is_careful));
+    subject.store.delete_unchanged("dir/k", &new).await.unwrap();
+    assert!(subject.keys().await.is_empty());
 }
 
 async fn many_writes_at_once_all_land(subject: &Subject) {
@@ -214,5 +231,6 @@ on_each_back_end!(
     a_listing_goes_on_from_any_page,
     parts_come_in_any_order_and_from_any_process,
     an_upload_that_is_refused_or_unsaved_leaves_nothing,
+    a_deletion_spares_another_version_wherever_the_store_says_that_it_does,
     many_writes_at_once_all_land,
 );

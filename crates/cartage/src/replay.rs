@@ -1,0 +1,131 @@
+//! A job remembers the command that started it, so that later commands need only its name.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use clap::Parser;
+use job::{Command, Status, pace::Direction};
+use objects::{Origin, Places, plan::Plan};
+use store::{Error, Location, Result, Store};
+
+use crate::{
+    Cli, Subcommand,
+    options::{JobStoreArgs, LimitArgs, RuleArgs, StoreArgs},
+    session::{Route, Session, SessionArgs},
+};
+
+static IS_UNDER_WAY: AtomicBool = AtomicBool::new(false);
+
+/// Whether the command that is running came from a job's memory, and not from the user.
+pub fn is_under_way() -> bool {
+    IS_UNDER_WAY.load(Relaxed)
+}
+
+/// This process's command, unless it could hold a secret or cannot be repeated.
+pub fn this_command<'a>(locations: impl IntoIterator<Item = &'a Location>) -> Option<Command> {
+    let is_plain = |location: &Location| match location {
+        Location::Web(url) => store::redact_url(url) == url.as_str(),
+        location => *location != Location::Stream,
+    };
+    let arguments = std::env::args_os().skip(1).map(|argument| argument.into_string().ok()).collect::<Option<_>>()?;
+    let folder = std::env::current_dir().ok().filter(|folder| folder.to_str().is_some())?;
+    (locations.into_iter().all(is_plain) && !is_under_way()).then_some(Command { arguments, folder })
+}
+
+/// Parses a remembered command, and moves to its folder, which its relative paths are from.
+fn recall(command: Option<&Command>) -> Result<Subcommand> {
+    let forgotten = "the job does not keep its command, which named a stream or a URL that may be secret";
+    let command = command.ok_or_else(|| Error::usage(forgotten).hint("run that command again yourself"))?;
+    // On another machine the folder may not exist. If that matters, the job's locations will not match, and say so.
+    let _ = std::env::set_current_dir(&command.folder);
+    let parsed = Cli::try_parse_from(std::iter::once("cartage").chain(command.arguments.iter().map(String::as_str)));
+    parsed
+        .map(|cli| cli.command)
+        .map_err(|error| Error::failed(format!("the job's command cannot be read: {}", error.kind())))
+}
+
+/// The job's last command, aimed at the job where it is now.
+pub fn last_command(status: &Status, job: Location) -> Result<Subcommand> {
+    IS_UNDER_WAY.store(true, Relaxed);
+    let mut command = recall(status.command.as_ref())?;
+    match &mut command {
+        Subcommand::Copy(args) => args.aim_at(job),
+        Subcommand::Move(args) => args.copy.aim_at(job),
+        Subcommand::Verify(args) => args.session.job = Some(job),
+        Subcommand::Plan(args) => args.session.job = Some(job),
+        _ => return Err(Error::failed("the job's command cannot be run again")),
+    }
+    Ok(command)
+}
+
+/// The options that a copy job was made with.
+pub struct Settings {
+    pub session: SessionArgs,
+    pub rules: RuleArgs,
+    target: Location,
+}
+
+impl Settings {
+    /// The limits are those of the present command, as are any endpoints and profiles that it names.
+    /// With `plan`, the options are those that it was made with.
+    pub async fn of(
+        status: &Status,
+        plan: Option<&Plan>,
+        folder: &dyn Store,
+        job: Location,
+        now: (&StoreArgs, &LimitArgs, &JobStoreArgs),
+    ) -> Result<Self> {
+        let mut command = recall(plan.map_or(&status.command, |plan| &plan.command).as_ref())?;
+        if let Subcommand::Move(args) = command {
+            command = Subcommand::Copy(Box::new(args.copy));
+        }
+        let mut overrides = vec![now.0.clone()];
+        if let Subcommand::Copy(args) = &command
+            && args.plan.is_some()
+        {
+            overrides.insert(0, args.session.stores.clone());
+            command = recall(Plan::read(folder).await?.and_then(|plan| plan.command).as_ref())?;
+        }
+        let (mut locations, mut session, rules) = match command {
+            Subcommand::Copy(args) => (args.locations, args.session, args.rules),
+            Subcommand::Plan(args) => (args.locations, args.session, args.rules),
+            _ => return Err(Error::usage(format!("that is a {} job, not a copy", status.spec.kind))),
+        };
+        overrides.iter().for_each(|stores| session.stores.override_with(stores));
+        session.job_store.override_with(now.2);
+        (session.job, session.limits) = (Some(job), now.1.clone().trusting_also(&session.limits));
+        Ok(Self {
+            session,
+            rules,
+            target: locations.pop().ok_or_else(|| Error::failed("the job's command has no target"))?,
+        })
+    }
+
+    pub fn direction(&self, status: &Status) -> Direction {
+        let sources: Vec<Location> = status.spec.sources.iter().filter_map(|source| source.parse().ok()).collect();
+        Places::direction(&sources, false, &self.target)
+    }
+
+    /// Fails if the places are no longer the job's, as when an endpoint came from a variable that has changed.
+    pub async fn route(&self, session: &Session<'_>, status: &Status) -> Result<Route> {
+        let mut origins = Vec::new();
+        for source in &status.spec.sources {
+            origins.push(Origin::reopen(source, &session.source).await?);
+        }
+        let route = session.route("copy", origins, &self.target, &self.rules, Vec::new()).await?;
+        let replicas = |selection: &[String]| {
+            selection.iter().filter(|flag| flag.starts_with("--also=")).cloned().collect::<Vec<_>>()
+        };
+        let (now, then) = (&route.spec, &status.spec);
+        if (&now.sources, &now.target, replicas(&now.selection))
+            != (&then.sources, &then.target, replicas(&then.selection))
+        {
+            return Err(Error::usage(format!(
+                "the job copies {} to {}, which is not where its locations lead now",
+                then.sources.join(", "),
+                then.target
+            ))
+            .hint("give the same endpoints as it had"));
+        }
+        Ok(Route { spec: status.spec.clone(), ..route })
+    }
+}
