@@ -3,6 +3,7 @@
 //! Usage: `bench CARTAGE SCRATCH [WORD]...`, where words choose the rows whose names contain them.
 
 mod measure;
+mod migration;
 mod objects;
 mod scale;
 
@@ -17,6 +18,7 @@ fn main() {
         [cartage, scratch, words @ ..] => {
             let bench = Bench::new(PathBuf::from(cartage), tempfile::tempdir_in(scratch).unwrap(), words.to_vec());
             objects::run(&bench);
+            migration::run(&bench);
             scale::run(&bench);
         }
         _ => panic!("usage: bench CARTAGE SCRATCH [WORD]..."),

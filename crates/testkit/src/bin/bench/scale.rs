@@ -9,12 +9,15 @@ fn print(work: &str, size: &str, Cost { cpu_seconds, wall_seconds, peak_mib }: C
 }
 
 pub fn run(bench: &Bench) {
-    if !["scale keys", "scale bytes"].iter().any(|row| bench.wants(row)) {
+    if !["scale keys", "scale plan", "scale bytes"].iter().any(|row| bench.wants(row)) {
         return;
     }
     println!("\n| Work | Size | CPU s | Wall s | Peak MiB |\n|---|--:|--:|--:|--:|");
     if bench.wants("scale keys") {
         keys(bench);
+    }
+    if bench.wants("scale plan") {
+        plans(bench);
     }
     if bench.wants("scale bytes") {
         bytes(bench);
@@ -37,6 +40,16 @@ fn keys(bench: &Bench) {
             server.url, sink.url
         );
         print("copy, from a generator to a sink", &format!("{count} keys"), bench.measure(&line));
+        bench.forget_jobs();
+    }
+}
+
+fn plans(bench: &Bench) {
+    let server = Server::start(generator::answer);
+    let most = std::env::var("BENCH_PLAN_KEYS").map_or(100_000_000, |count| count.parse().unwrap());
+    for count in [most / 10, most] {
+        let cost = bench.measure(&format!("cartage plan s3://keys-{count}/ out --src-endpoint {}", server.url));
+        print("plan, from a generator", &format!("{count} keys"), cost);
         bench.forget_jobs();
     }
 }
