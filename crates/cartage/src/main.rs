@@ -35,7 +35,7 @@ struct Cli {
     /// Show no progress
     #[arg(long, short, global = true, help_heading = "Output")]
     quiet: bool,
-    /// Threads that move and hash bytes [default: one a core for copying parts, half as many for the rest]
+    /// Threads that move and hash bytes [default: one a core for writing large files, half as many for the rest]
     #[arg(long, global = true, value_name = "N", help_heading = "Limits")]
     threads: Option<NonZero<u16>>,
 }

@@ -1,7 +1,7 @@
 //! The threads that do the work.
 //!
 //! Small objects are many short steps, and threads that sit half idle spend their time waking each other. So those run
-//! on half the cores. The parts of large objects keep a thread busy, and get every core.
+//! on half the cores. Writing the parts of large files keeps a thread busy, and gets every core.
 
 use std::{num::NonZero, sync::OnceLock};
 

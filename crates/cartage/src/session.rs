@@ -146,9 +146,9 @@ impl<'a> Session<'a> {
         purpose: Purpose,
         tuning: Tuning,
     ) -> Result<Arc<ObjectJob>> {
-        // Work that only hashes is cheaper on fewer threads, where it fills the vector lanes.
-        let tuning =
-            Tuning { bulk_runtime: runtimes::bulk().filter(|_| matches!(purpose, Purpose::Copy(_))), ..tuning };
+        // Hashing is cheaper on fewer threads, where it fills the vector lanes. Only writing files is worth every core.
+        let writes_files = matches!(purpose, Purpose::Copy(_)) && targets.iter().any(Places::is_on_disk);
+        let tuning = Tuning { bulk_runtime: runtimes::bulk().filter(|_| writes_files), ..tuning };
         ObjectJob::new(targets, filter, purpose, tuning, self.pacer.clone())
     }
 }

@@ -101,7 +101,7 @@ impl ObjectJob {
     fn refuse_misfits(&self) -> Result<()> {
         let natures = || self.places().origins.iter().map(|origin| origin.source.nature());
         let is_listable = natures().all(|nature| matches!(nature, Nature::Disk | Nature::Bucket));
-        let is_disk = |places: &Places| places.target.nature() == Nature::Disk;
+        let is_disk = Places::is_on_disk;
         let options = if let Purpose::Copy(options) = self.purpose { options } else { Default::default() };
         let roots: std::collections::HashSet<_> = self.targets.iter().map(|places| places.describe().1).collect();
         let is_plain = self.targets.len() == 1

@@ -105,6 +105,10 @@ pub struct Places {
 }
 
 impl Places {
+    pub fn is_on_disk(&self) -> bool {
+        self.target.nature() == store::Nature::Disk
+    }
+
     /// With several sources each keeps its own name, unless `merge` is set.
     pub async fn new(sources: Vec<Origin>, target: &Location, access: &Access, merge: bool) -> Result<Self> {
         let several = sources.len() > 1;
