@@ -13,7 +13,7 @@ use store::{
 };
 
 use crate::{
-    CopyOptions, ObjectJob, Purpose,
+    CopyOptions, ObjectJob,
     batch::{Assignment, Step, run_units},
     compare::{Side, Verdict, compare},
     copy,
@@ -88,7 +88,7 @@ pub(crate) async fn walk(job: &ObjectJob, task: &Task, index: usize) -> Result<O
 
 pub(crate) async fn run(job: Arc<ObjectJob>, task: Arc<Task>, origin: usize, histories: Vec<History>) -> Result<Next> {
     job.origin(origin)?;
-    let options = if let Purpose::Copy(options) = job.purpose { options } else { CopyOptions::default() };
+    let options = job.purpose.copy_options();
     let with_slots = histories
         .into_iter()
         .scan(0, |next, History(versions)| Some((std::mem::replace(next, *next + versions.len() as u32), versions)));

@@ -102,7 +102,7 @@ impl ObjectJob {
         let natures = || self.places().origins.iter().map(|origin| origin.source.nature());
         let is_listable = natures().all(|nature| matches!(nature, Nature::Disk | Nature::Bucket));
         let is_disk = Places::is_on_disk;
-        let options = if let Purpose::Copy(options) = self.purpose { options } else { Default::default() };
+        let options = self.purpose.copy_options();
         let roots: std::collections::HashSet<_> = self.targets.iter().map(|places| places.describe().1).collect();
         let is_plain = self.targets.len() == 1
             && self.places().wave().is_none()

@@ -60,6 +60,11 @@ pub enum Purpose {
 }
 
 impl Purpose {
+    /// The defaults, for anything but a copy.
+    pub(crate) fn copy_options(&self) -> CopyOptions {
+        if let Self::Copy(options) = self { *options } else { CopyOptions::default() }
+    }
+
     pub fn is_dry(&self) -> bool {
         matches!(
             self,

@@ -137,6 +137,12 @@ impl Origin {
         Ok(self.has_history.get_or_try_init(ask).await?.then_some(versions))
     }
 
+    /// Whether it is known that a deletion now leaves an old version behind.
+    pub(crate) async fn keeps_versions(&self) -> bool {
+        let Some(versions) = self.source.versions() else { return false };
+        versions.versioning().await.is_ok_and(|versioning| versioning.is_enabled)
+    }
+
     pub(crate) fn store(&self) -> Result<&dyn Store> {
         self.store.as_deref().ok_or_else(not_deletable)
     }

@@ -66,7 +66,7 @@ impl Places {
     /// Whether items written to `other`'s target could land among those written to ours.
     pub(crate) fn encloses(&self, other: &Self) -> bool {
         let (outer, inner) = (self.target.address(), other.target.address());
-        let are_disks = [self, other].iter().all(|places| places.target.nature() == Nature::Disk);
+        let are_disks = self.is_on_disk() && other.is_on_disk();
         let is_inside = inner.beneath(&outer).is_some() || are_disks && local_prefix(&inner, &outer).is_some();
         is_inside && outer.root != inner.root && self.origins.iter().any(|origin| origin.names.is_none())
     }

@@ -36,14 +36,11 @@ impl Places {
     pub async fn check_releasable(&self, options: &ReleaseOptions) -> Result<()> {
         for origin in &self.origins {
             let store = origin.store()?;
-            let is_versioned = async {
-                if let Some(versions) = store.versions() {
-                    versions.versioning().await.is_ok_and(|it| it.is_enabled)
-                } else {
-                    false
-                }
-            };
-            if !options.source_idle && !options.dry_run && !is_versioned.await && !store.deletes_on_condition().await? {
+            if !options.source_idle
+                && !options.dry_run
+                && !origin.keeps_versions().await
+                && !store.deletes_on_condition().await?
+            {
                 return Err(Error::usage(
                     "it keeps no versions, and would delete an object that had just been replaced",
                 )
@@ -56,8 +53,8 @@ impl Places {
 
     /// Whether a deleted source stays behind as an old version, which is still billed.
     pub async fn keeps_old_versions(&self) -> bool {
-        for versions in self.origins.iter().filter_map(|origin| origin.source.versions()) {
-            if versions.versioning().await.is_ok_and(|versioning| versioning.is_enabled) {
+        for origin in &self.origins {
+            if origin.keeps_versions().await {
                 return true;
             }
         }
@@ -172,10 +169,12 @@ impl Release<'_> {
             store.undo_deletion(key).await?;
         }
         let may_hide_a_write = self.task.is_resumed() || record.reason.starts_with(UNCHECKED);
-        if may_hide_a_write && record.is_proven() && !self.job.purpose.is_dry() && store.stat(key).await?.is_none() {
+        let mut source = store.stat(key).await?;
+        if source.is_none() && may_hide_a_write && record.is_proven() && !self.job.purpose.is_dry() {
             self.uncover_newer_write().await?;
+            source = store.stat(key).await?;
         }
-        let Some(source) = store.stat(key).await? else {
+        let Some(source) = source else {
             return Ok(match self.task.is_resumed() && record.is_proven() {
                 true => self.verdict(Outcome::Released, ""),
                 false => self.verdict(Outcome::Gone, "it is no longer at the source"),

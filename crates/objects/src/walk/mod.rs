@@ -169,7 +169,7 @@ impl<'a> Walk<'a> {
 
     /// Asking a disk for each name is cheaper than listing it, unless the extra names matter.
     fn lists_target(&self) -> bool {
-        self.origin.names.is_none() && !(self.is_copy() && self.job.places().target.nature() == Nature::Disk)
+        self.origin.names.is_none() && !(self.is_copy() && self.job.places().is_on_disk())
     }
 
     async fn look_up(&self, mut entries: Vec<Entry>) -> Vec<Item> {
