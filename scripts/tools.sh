@@ -2,7 +2,8 @@
 # Installs the test servers and the peers, once, and puts them on PATH. Source it from the repository's root.
 
 cache="${CARTAGE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cartage}"
-packages=(minio-server seaweedfs moto rclone s5cmd duckdb-cli libfuse3 shellcheck openssh age pip nodejs=22)
+packages=(minio-server seaweedfs moto rclone s5cmd duckdb-cli libfuse3 shellcheck openssh age pip nodejs=22
+  temporalio-cli opentofu terraform-provider-aws docker-compose typescript biome)
 # The emulators of Google Cloud Storage and Azure are not on conda-forge.
 python_packages=(gcp-storage-emulator)
 node_packages=(azurite)
@@ -34,6 +35,16 @@ install_tools() {
   "$cache/tools/bin/python" -m pip install --quiet --root-user-action ignore "${python_packages[@]}" >&2
   PATH="$cache/tools/bin:$PATH" npm install --silent --global --ignore-scripts --prefix "$cache/tools" "${node_packages[@]}" >&2
   echo "$wanted" >"$cache/tools/installed"
+}
+
+# For a command that conda-forge lacks.
+debian_package() {
+  command -v "$1" >/dev/null && return
+  if [ "$(id -u)" != 0 ] || ! command -v apt-get >/dev/null; then
+    echo "Install $2, so that $1 is on PATH, then run this again." >&2 && return 1
+  fi
+  apt-get update -qq >&2
+  DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$2" >&2
 }
 
 [ "$(cat "$cache/tools/installed" 2>/dev/null)" = "$wanted" ] || install_tools

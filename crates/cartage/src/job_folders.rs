@@ -4,11 +4,10 @@ use std::{
     fs::DirBuilder,
     os::unix::fs::DirBuilderExt,
     path::{Path, PathBuf},
-    sync::Arc,
 };
 
 use job::Status;
-use store::{Error, Location, Result, Store};
+use store::{Error, Location, Result};
 
 use crate::options::{JobStoreArgs, LimitArgs, LocationParser, StoreArgs};
 
@@ -38,6 +37,10 @@ pub fn find(job: &Location) -> Location {
     }
 }
 
+pub fn absolute(job: Location) -> Result<Location> {
+    Ok(if let Location::Local(path) = job { Location::Local(std::path::absolute(path)?) } else { job })
+}
+
 /// A job in the default folder goes by its name.
 pub fn name_of(job: &Location) -> String {
     match (job, home()) {
@@ -52,7 +55,7 @@ pub struct JobArgs {
     #[arg(value_parser = LocationParser)]
     pub job: Location,
     #[command(flatten)]
-    job_store: JobStoreArgs,
+    pub job_store: JobStoreArgs,
 }
 
 impl JobArgs {
@@ -65,7 +68,6 @@ impl JobArgs {
 pub struct Found {
     /// Good from any folder.
     pub location: Location,
-    pub folder: Arc<dyn Store>,
     pub status: Status,
 }
 
@@ -74,12 +76,9 @@ impl Found {
     pub async fn open(job: &Location, store: &JobStoreArgs, target: Option<(&StoreArgs, &LimitArgs)>) -> Result<Self> {
         let context = target.map(|(_, limits)| limits.unpaced_context()).unwrap_or_default();
         let target = target.map(|(stores, _)| stores.target(&context)).transpose()?.unwrap_or_default();
-        let location = match find(job) {
-            Location::Local(path) => Location::Local(std::path::absolute(path)?),
-            location => location,
-        };
+        let location = absolute(find(job))?;
         let folder = store.access(context, &target).open(&location).await?;
         let missing = || Error::failed(format!("there is no job at {job}")).hint("`cartage jobs` lists them");
-        Ok(Self { location, status: Status::read(folder.clone()).await?.ok_or_else(missing)?, folder })
+        Ok(Self { location, status: Status::read(folder).await?.ok_or_else(missing)? })
     }
 }

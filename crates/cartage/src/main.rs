@@ -1,7 +1,10 @@
 //! Parses arguments, wires the parts together and prints results.
 
 mod commands;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
+mod fleet;
 mod job_folders;
+mod monitoring;
 mod options;
 mod output;
 mod progress;
@@ -15,7 +18,8 @@ use std::{num::NonZero, process::ExitCode};
 
 use clap::Parser;
 use commands::{
-    cat, control, copy, du, jobs, ls, manifest, pack, plan, probe, release, rm, share, sql, status, sync, verify,
+    cat, control, copy, du, jobs, ls, manifest, pack, plan, probe, release, report, rm, serve, share, sql, status,
+    sync, verify, worker,
 };
 use job_folders::JobArgs;
 use output::{Exit, Output};
@@ -93,6 +97,14 @@ enum Subcommand {
     Throttle(control::ThrottleArgs),
     /// Run a job's command again, for the items that failed
     Retry(JobArgs),
+    /// Follow a job that a cluster runs, and end as it does
+    Attach(JobArgs),
+    /// Work on the jobs of a Temporal cluster
+    Worker(worker::Args),
+    /// Show and steer jobs in a browser, and serve their metrics
+    Serve(serve::Args),
+    /// Write a one-file HTML report of a job, for an auditor
+    Report(report::Args),
     /// Query plans, receipts, and any Parquet or CSV
     Sql(sql::Args),
     /// Print a job's hashes for `md5sum -c` or `sha256sum -c`
@@ -123,6 +135,10 @@ impl Subcommand {
             Self::Stop(args) => control::stop(args, output).await,
             Self::Throttle(args) => control::throttle(args, output).await,
             Self::Retry(args) => control::retry(args, output).await,
+            Self::Attach(args) => fleet::attach(args, output).await,
+            Self::Worker(args) => worker::run(args, output).await,
+            Self::Serve(args) => serve::run(args, output).await,
+            Self::Report(args) => report::run(args, output).await,
             Self::Sql(args) => sql::run(args, output).await,
             Self::Manifest(args) => manifest::run(args, output).await,
         }
@@ -141,9 +157,5 @@ fn main() -> ExitCode {
     let files = getrlimit(Resource::Nofile);
     let _ = setrlimit(Resource::Nofile, Rlimit { current: files.maximum.or(Some(10_240)), ..files });
     let result = runtimes::run(cli.threads, Box::pin(cli.command.run(&output)));
-    let exit = result.unwrap_or_else(|error| {
-        output.error(&error);
-        Exit::of_error(&error)
-    });
-    output.finish(exit)
+    output.finish(output.exit_of(result))
 }

@@ -12,12 +12,15 @@ use std::{
 };
 
 use indicatif::ProgressBar;
-use job::{Receipt, Totals};
+use job::{
+    Receipt, Totals,
+    units::{show_bytes, show_count},
+};
 use objects::{COLUMNS, Outcome};
 use serde_json::{Map, Value, json};
 use store::{Error, ErrorKind};
 
-use crate::units::{show_bytes, show_count};
+use crate::fleet::Recorder;
 
 /// The first few messages are all shown, and then one a second.
 const LOG_BURST: u32 = 20;
@@ -33,6 +36,23 @@ pub enum Exit {
 }
 
 impl Exit {
+    pub fn status(self) -> u8 {
+        match self {
+            Self::Done => 0,
+            Self::Problems => 1,
+            Self::Usage => 2,
+            Self::Resumable => 3,
+            Self::Signal(number) => 128 + number,
+        }
+    }
+
+    pub fn of_status(status: u8) -> Self {
+        [Self::Done, Self::Usage, Self::Resumable]
+            .into_iter()
+            .find(|exit| exit.status() == status)
+            .unwrap_or(Self::Problems)
+    }
+
     pub fn of_error(error: &Error) -> Self {
         if error.is(ErrorKind::Usage) { Self::Usage } else { Self::Problems }
     }
@@ -57,6 +77,8 @@ struct Shared {
     is_piping: AtomicBool,
     is_closed: AtomicBool,
     logged: Mutex<(u32, Instant)>,
+    /// Takes the place of both streams, for a command that a worker runs.
+    recorder: Option<Arc<Recorder>>,
 }
 
 /// Names may hold line breaks and terminal escapes, which must not pass for output of ours.
@@ -69,7 +91,12 @@ pub fn printable(text: &str) -> Cow<'_, str> {
 
 impl Output {
     pub fn new(json: bool, quiet: bool) -> Self {
+        Self::with(json, quiet, None)
+    }
+
+    pub fn with(json: bool, quiet: bool, recorder: Option<Arc<Recorder>>) -> Self {
         let shared = Shared {
+            recorder,
             results: Mutex::new(BufWriter::new(stdout())),
             is_piping: AtomicBool::new(false),
             is_closed: AtomicBool::new(false),
@@ -84,6 +111,9 @@ impl Output {
 
     /// A reader that has gone away, as `head` does, is no reason to stop a job.
     pub fn result(&self, line: impl std::fmt::Display) {
+        if let Some(recorder) = &self.shared.recorder {
+            return recorder.result(line.to_string());
+        }
         let written = match self.shared.is_piping.load(Relaxed) {
             true => writeln!(stderr(), "{line}"),
             false => writeln!(self.shared.results.lock().unwrap_or_else(PoisonError::into_inner), "{line}"),
@@ -103,7 +133,10 @@ impl Output {
     }
 
     pub fn note(&self, message: &str) {
-        self.bar.suspend(|| drop(writeln!(stderr(), "{}", printable(message))));
+        match &self.shared.recorder {
+            Some(recorder) => recorder.note(message.into()),
+            None => self.bar.suspend(|| drop(writeln!(stderr(), "{}", printable(message)))),
+        }
     }
 
     pub fn log(&self, message: &str) {
@@ -166,15 +199,17 @@ impl Output {
         }
     }
 
+    /// Prints the error, if it is one.
+    pub fn exit_of(&self, result: store::Result<Exit>) -> Exit {
+        result.unwrap_or_else(|error| {
+            self.error(&error);
+            Exit::of_error(&error)
+        })
+    }
+
     pub fn finish(&self, exit: Exit) -> ExitCode {
         self.flush();
-        ExitCode::from(match exit {
-            Exit::Done => 0,
-            Exit::Problems => 1,
-            Exit::Usage => 2,
-            Exit::Resumable => 3,
-            Exit::Signal(number) => 128 + number,
-        })
+        ExitCode::from(exit.status())
     }
 }
 

@@ -6,14 +6,14 @@ use std::{
 };
 
 use indicatif::{ProgressDrawTarget, ProgressStyle};
-use job::{Progress, Reading};
+use job::{
+    Reading,
+    units::{show_bytes, show_count, show_duration},
+};
 use serde_json::json;
 use tokio::time::Instant;
 
-use crate::{
-    output::Output,
-    units::{show_bytes, show_count, show_duration},
-};
+use crate::output::Output;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
@@ -38,16 +38,16 @@ pub fn describe(reading: &Reading) -> String {
 }
 
 /// Runs `work`, and shows its progress meanwhile.
-pub async fn show_while<T>(output: &Output, progress: &Progress, work: impl Future<Output = T>) -> T {
+pub async fn show_while<T>(output: &Output, read: impl Fn() -> Reading, work: impl Future<Output = T>) -> T {
     let result = tokio::select! {
         result = work => result,
-        never = show(output, progress) => match never {},
+        never = show(output, read) => match never {},
     };
     output.bar.finish_and_clear();
     result
 }
 
-async fn show(output: &Output, progress: &Progress) -> std::convert::Infallible {
+async fn show(output: &Output, read: impl Fn() -> Reading) -> std::convert::Infallible {
     let has_bar = stderr().is_terminal() && !output.quiet;
     if let (true, Ok(style)) = (has_bar, ProgressStyle::with_template("{bar:20.cyan/blue} {wide_msg}")) {
         output.bar.set_style(style);
@@ -56,7 +56,7 @@ async fn show(output: &Output, progress: &Progress) -> std::convert::Infallible 
     }
     let mut next_line = Instant::now() + LINE_INTERVAL;
     loop {
-        let reading = progress.read();
+        let reading = read();
         let Reading { done, expected, .. } = reading;
         if has_bar {
             let (done, of) =

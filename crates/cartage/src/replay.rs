@@ -5,11 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use clap::Parser;
 use job::{Command, Status, pace::Direction};
 use objects::{Origin, Places, plan::Plan};
-use store::{Error, Location, Result, Store};
+use store::{Error, Location, Result};
 
 use crate::{
     Cli, Subcommand,
-    options::{JobStoreArgs, LimitArgs, RuleArgs, StoreArgs},
+    fleet::Role,
+    options::{self, JobStoreArgs, LimitArgs, RuleArgs, RunArgs, StoreArgs},
     session::{Route, Session, SessionArgs},
 };
 
@@ -38,34 +39,47 @@ fn runs_a_program(command: &Command) -> bool {
     options.into_iter().any(|option| matches!(option, "--from-command" | "--token-command" | "--transform"))
 }
 
-/// Parses a remembered command, and moves to its folder, which its relative paths are from.
 fn recall(command: Option<&Command>) -> Result<Subcommand> {
     let forgotten = "the job does not keep its command, which named a stream, a program or a URL that may be secret";
     let command = command
         .filter(|command| !runs_a_program(command))
         .ok_or_else(|| Error::usage(forgotten).hint("run that command again yourself"))?;
-    // On another machine the folder may not exist. If that matters, the job's locations will not match, and say so.
-    let _ = std::env::set_current_dir(&command.folder);
-    let parsed = Cli::try_parse_from(std::iter::once("cartage").chain(command.arguments.iter().map(String::as_str)));
-    parsed
-        .map(|cli| cli.command)
-        .map_err(|error| Error::failed(format!("the job's command cannot be read: {}", error.kind())))
+    parse(command).map(|cli| cli.command)
 }
 
-/// The job's last command, aimed at the job where it is now.
-pub fn last_command(status: &Status, job: Location) -> Result<Subcommand> {
+fn parse(command: &Command) -> Result<Cli> {
+    let words = std::iter::once("cartage").chain(command.arguments.iter().map(String::as_str));
+    options::from_folder(&command.folder, || Cli::try_parse_from(words)).map_err(|error| {
+        let cause = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
+        Error::failed(format!("the job's command cannot be read: {cause}"))
+            .hint("use the version of cartage that it was given to")
+    })
+}
+
+/// Whether a remembered command asked for JSON.
+pub fn prints_json(command: &Command) -> bool {
+    parse(command).is_ok_and(|cli| cli.json)
+}
+
+/// A remembered command, aimed at the job where it is now.
+pub fn command_for(command: Option<&Command>, job: Location, role: Role) -> Result<Subcommand> {
     IS_UNDER_WAY.store(true, Relaxed);
-    let mut command = recall(status.command.as_ref())?;
-    match &mut command {
-        Subcommand::Copy(args) => args.aim_at(job),
-        Subcommand::Move(args) => args.copy.aim_at(job),
-        Subcommand::Verify(args) => args.session.job = Some(job),
-        Subcommand::Sync(args) => args.session.job = Some(job),
-        Subcommand::Pack(args) => args.session.job = Some(job),
-        Subcommand::Unpack(args) => args.session.job = Some(job),
-        Subcommand::Plan(args) => args.session.job = Some(job),
+    let mut command = recall(command)?;
+    let session = match &mut command {
+        Subcommand::Copy(args) => args.aim_at(job.clone()),
+        Subcommand::Move(args) => args.copy.aim_at(job.clone()),
+        Subcommand::Verify(args) => &mut args.session,
+        Subcommand::Sync(args) => &mut args.session,
+        Subcommand::Pack(args) => &mut args.session,
+        Subcommand::Unpack(args) => &mut args.session,
+        Subcommand::Plan(args) => &mut args.session,
+        Subcommand::Release(args) if !matches!(role, Role::User) => {
+            (args.job, args.run.role) = (job, role);
+            return Ok(command);
+        }
         _ => return Err(Error::failed("the job's command cannot be run again")),
-    }
+    };
+    (session.job, session.run.role) = (Some(job), role);
     Ok(command)
 }
 
@@ -77,14 +91,13 @@ pub struct Settings {
 }
 
 impl Settings {
-    /// The limits are those of the present command, as are any endpoints and profiles that it names.
+    /// The limits and the cluster are those of the present command, as are any endpoints and profiles that it names.
     /// With `plan`, the options are those that it was made with.
     pub async fn of(
         status: &Status,
         plan: Option<&Plan>,
-        folder: &dyn Store,
         job: Location,
-        now: (&StoreArgs, &LimitArgs, &JobStoreArgs),
+        now: (&StoreArgs, &LimitArgs, &JobStoreArgs, &RunArgs),
     ) -> Result<Self> {
         let mut command = recall(plan.map_or(&status.command, |plan| &plan.command).as_ref())?;
         if let Subcommand::Move(args) = command {
@@ -95,7 +108,7 @@ impl Settings {
             && args.plan.is_some()
         {
             overrides.insert(0, args.session.stores.clone());
-            command = recall(Plan::read(folder).await?.and_then(|plan| plan.command).as_ref())?;
+            command = recall(Plan::read(&*status.folder).await?.and_then(|plan| plan.command).as_ref())?;
         }
         let (mut locations, mut session, rules) = match command {
             Subcommand::Copy(args) => (args.locations, args.session, args.rules),
@@ -105,6 +118,7 @@ impl Settings {
         overrides.iter().for_each(|stores| session.stores.override_with(stores));
         session.job_store.override_with(now.2);
         (session.job, session.limits) = (Some(job), now.1.clone().trusting_also(&session.limits));
+        session.run = now.3.clone();
         Ok(Self {
             session,
             rules,

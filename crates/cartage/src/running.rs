@@ -6,19 +6,19 @@ use std::{
 };
 
 use futures_util::TryStreamExt;
-use job::{Control, Ending, Job, Receipt, Report, RunOptions, Status, Totals};
+use job::{Ending, Job, Receipt, Report, RunOptions, Status, Totals, units::show_duration};
 use objects::{COLUMNS, ObjectJob, Outcome, Purpose, Tuning};
 use serde_json::{Value, json};
 use store::{ErrorKind, Location, Result};
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 
 use crate::{
-    job_folders,
+    fleet::Role,
+    monitoring,
     output::{Exit, Output, printable, show_amount},
-    progress, replay,
+    progress,
     session::{Route, Session},
-    units::show_duration,
 };
 
 pub struct Running<'a> {
@@ -26,6 +26,8 @@ pub struct Running<'a> {
     pub options: RunOptions,
     pub name: String,
     output: &'a Output,
+    role: &'a Role,
+    _metrics: Option<AbortOnDropHandle<()>>,
     is_verify: bool,
     /// A dry run consults the job's receipts, but keeps its own in a folder that is thrown away.
     scratch: Option<tempfile::TempDir>,
@@ -57,10 +59,16 @@ impl<'a> Running<'a> {
         if let Some(scratch) = &scratch {
             options.history = Status::read(folder).await?.map(|status| Arc::new(status.receipts(COLUMNS)));
             folder = session.job_access().open(&Location::Local(scratch.path().into())).await?;
-        } else if session.args.job.is_none() {
-            job_folders::create_home()?;
         }
-        let signal = watch_signals(options.interrupt.clone())?;
+        let role = &session.args.run.role;
+        let signal = match role {
+            Role::Coordinate(charge) => {
+                (options.fleet, options.interrupt) = (Some(charge.fleet.clone()), charge.leave.child_token());
+                Arc::default()
+            }
+            _ => watch_signals(options.interrupt.clone())?,
+        };
+        let _metrics = monitoring::serve_metrics(session, &folder).await?;
         let log = output.clone();
         options.on_reason = Arc::new(move |receipt| {
             if matches!(Outcome::from_name(&receipt.outcome), Some(Outcome::Failed | Outcome::Conflict | Outcome::Kept))
@@ -68,11 +76,11 @@ impl<'a> Running<'a> {
                 log.log(&format!("{}: {}: {}", receipt.outcome, receipt.key, receipt.reason));
             }
         });
-        let job = Job::open_for(folder, route.spec.clone(), route.command.clone()).await?;
+        let job = match role {
+            Role::Coordinate(charge) => charge.take_job(route).await?,
+            _ => session.open_job(route, folder).await?,
+        };
         session.source.context.own_scratch(job.id());
-        if !replay::is_under_way() {
-            Control::update(&**job.folder(), |control| session.args.limits.withdraw_throttles(control)).await?;
-        }
         if job.is_interrupted() && !output.quiet {
             output.note(&format!("resuming {}", route.name));
         }
@@ -81,6 +89,8 @@ impl<'a> Running<'a> {
             options,
             name: route.name.clone(),
             output,
+            role,
+            _metrics,
             is_verify: route.spec.kind == "verify",
             scratch,
             signal,
@@ -89,8 +99,8 @@ impl<'a> Running<'a> {
     }
 
     pub async fn run(&mut self, work: Arc<ObjectJob>) -> Result<Report> {
-        progress::show_while(self.output, &self.options.progress, work.run_in(&mut self.job, self.options.clone()))
-            .await
+        let read = || self.options.progress.read();
+        progress::show_while(self.output, read, work.run_in(&mut self.job, self.options.clone())).await
     }
 
     pub async fn run_and_list(&mut self, work: Arc<ObjectJob>) -> Result<Report> {
@@ -132,6 +142,9 @@ impl<'a> Running<'a> {
     pub async fn run_once(session: &Session<'a>, route: &Route, purpose: Purpose, tuning: Tuning) -> Result<Exit> {
         let is_dry = purpose.is_dry();
         let work = session.work(route.targets.clone(), session.args.filters.filter()?, purpose, tuning)?;
+        if let Some(exit) = session.hand_over(route, &work).await? {
+            return Ok(exit);
+        }
         let mut running = Self::open(session, route, is_dry).await?;
         let conclusion = running.run_and_list(work).await.map(Into::into);
         running.finish(conclusion).await
@@ -139,6 +152,14 @@ impl<'a> Running<'a> {
 
     /// Prints the summary, and lets go of the job whatever happened.
     pub async fn finish(self, conclusion: Result<Conclusion>) -> Result<Exit> {
+        if let Role::Coordinate(charge) = self.role {
+            let is_finished = conclusion.as_ref().is_ok_and(|conclusion| matches!(conclusion.ending, Ending::Finished));
+            let exit = charge.conclude(&self.job, is_finished).await.and(conclusion);
+            let exit = exit.map(|conclusion| self.summarise(conclusion, false));
+            // If the lease cannot be given back, it runs out.
+            let _ = self.job.close().await;
+            return exit;
+        }
         // A mistyped source should not leave a job behind.
         let has_failed =
             conclusion.as_ref().ok().is_none_or(|conclusion| matches!(conclusion.ending, Ending::Incomplete(_)));

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use job::{
-    Command, Spec,
+    Command, Control, Job, Spec,
     pace::{Direction, Pacer},
 };
 use objects::{Access, Filter, Growth, ObjectJob, Origin, Places, Purpose, Tuning, UrlList};
@@ -11,9 +11,11 @@ use store::{Error, Location, Result, Store};
 
 use crate::{
     job_folders,
-    options::{Fetching, FilterArgs, JobStoreArgs, LimitArgs, LocationParser, RuleArgs, StoreArgs, nth_access},
+    options::{
+        Fetching, FilterArgs, JobStoreArgs, LimitArgs, LocationParser, RuleArgs, RunArgs, StoreArgs, nth_access,
+    },
     output::Output,
-    runtimes,
+    replay, runtimes,
 };
 
 #[derive(Clone, clap::Args)]
@@ -23,6 +25,8 @@ pub struct SessionArgs {
     pub job: Option<Location>,
     #[command(flatten)]
     pub job_store: JobStoreArgs,
+    #[command(flatten)]
+    pub run: RunArgs,
     #[command(flatten)]
     pub filters: FilterArgs,
     #[command(flatten)]
@@ -45,15 +49,19 @@ pub struct Route {
     pub targets: Vec<Places>,
     pub spec: Spec,
     pub name: String,
+    pub location: Location,
     pub folder: Arc<dyn Store>,
     /// What `resume` and `retry` should run, if that is to change.
     pub command: Option<Command>,
+    /// A command that a cluster may be given, and that the job is not to remember.
+    pub passing_command: Option<Command>,
 }
 
 impl<'a> Session<'a> {
     pub fn new(args: &'a SessionArgs, direction: Direction, output: &'a Output) -> Result<Self> {
-        let pacer = args.limits.pacer(direction, output);
+        let pacer = args.limits.pacer(direction, args.run.role.cap(), output);
         let context = args.limits.context(&pacer);
+        args.run.role.name_scratch(&context);
         Ok(Self { args, output, pacer, source: args.stores.source(&context)?, target: args.stores.target(&context)? })
     }
 
@@ -131,7 +139,24 @@ impl<'a> Session<'a> {
         };
         let folder = self.job_access().open(&location).await?;
         targets.iter_mut().try_for_each(|places| places.set_job_folder(folder.address()))?;
-        Ok(Route { targets, spec, name, folder, command: None })
+        Ok(Route { targets, spec, name, location, folder, command: None, passing_command: None })
+    }
+
+    /// Opens the job as the user's command does, in `folder` or for a dry run in a scratch one.
+    pub async fn open_job(&self, route: &Route, folder: Arc<dyn Store>) -> Result<Job> {
+        let args = self.args;
+        if args.job.is_none() && Arc::ptr_eq(&folder, &route.folder) {
+            job_folders::create_home()?;
+        }
+        let job = Job::open_for(folder, route.spec.clone(), route.command.clone()).await?;
+        let apply_options = |control: &mut Control| {
+            args.limits.withdraw_throttles(control);
+            control.deadline = args.run.deadline.map(|time| time.seconds).or(control.deadline);
+        };
+        if !replay::is_under_way() {
+            Control::update(&**job.folder(), apply_options).await?;
+        }
+        Ok(job)
     }
 
     pub fn job_access(&self) -> Access {

@@ -61,24 +61,6 @@ pub fn parse_speed(text: &str) -> Result<u64, String> {
     speed.ok().filter(|&speed| speed > 0).ok_or("write a rate like 400MB/s or 5Gbit/s".into())
 }
 
-pub fn show_bytes(bytes: u64) -> String {
-    bytesize::ByteSize(bytes).display().iec().to_string()
-}
-
-pub fn show_count(count: u64) -> String {
-    indicatif::HumanCount(count).to_string()
-}
-
-pub fn show_duration(duration: Duration) -> String {
-    match duration.as_secs() {
-        0..10 => format!("{:.1} s", duration.as_secs_f64()),
-        seconds @ ..120 => format!("{seconds} s"),
-        seconds @ ..7200 => format!("{} min", seconds / 60),
-        seconds @ ..172_800 => format!("{} h {} min", seconds / 3600, seconds % 3600 / 60),
-        seconds => format!("{} days", seconds / 86_400),
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use store::{Condition, ErrorKind, ReadOptions, Result, Store, proven};
+use store::{Condition, ErrorKind, Result, Store, proven};
 
-use crate::{FORMAT, frame, pace::Pacer};
+use crate::{FORMAT, frame, journal::read_versioned, pace::Pacer};
 
 const FILE: &str = "control.json";
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
@@ -14,13 +14,15 @@ const MAX_RACES: usize = 8;
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Control {
-    format: u32,
+    pub(crate) format: u32,
     pub paused: bool,
     /// Asks the present run to end. The next run withdraws it.
     pub stop: bool,
     /// These take the place of the limits that the job was started with. `off` and 0 are no limit.
     pub bwlimit: Option<String>,
     pub max_rate: Option<f64>,
+    /// When the job must be over, in seconds since 1970.
+    pub deadline: Option<i64>,
 }
 
 impl Control {
@@ -29,18 +31,9 @@ impl Control {
     }
 
     async fn read_version(folder: &dyn Store) -> Result<(Self, Condition)> {
-        let read = || async {
-            let download = folder.read(FILE, ReadOptions::default()).await?;
-            let text = store::collect(download.body).await?.concat();
-            let control: Self = frame::decode_json(&text).map_err(|error| error.at(FILE).hint("mend or delete it"))?;
-            Ok((control, Condition::Version(download.info.entry.version)))
-        };
-        match folder.context().retry.run(read).await {
-            Err(error) if error.is(ErrorKind::NotFound) => {
-                Ok((Self { format: FORMAT, ..Self::default() }, Condition::Absent))
-            }
-            read => read,
-        }
+        let decode = |text: bytes::Bytes| frame::decode_json(&text).map_err(|error| error.hint("mend or delete it"));
+        let (control, condition) = read_versioned(folder, FILE, decode).await?;
+        Ok((control.unwrap_or(Self { format: FORMAT, ..Self::default() }), condition))
     }
 
     /// Applies `change` to the file as it stands, again if someone else got there first.

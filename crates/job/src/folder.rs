@@ -5,15 +5,18 @@ use std::{path::PathBuf, sync::Arc};
 use futures_util::TryStreamExt;
 use serde::{Deserialize, Serialize};
 use store::{
-    Condition, Entry, Error, ErrorKind, Position, Result, SourceExt, Store,
+    Condition, Entry, Error, Position, Result, SourceExt, Store,
     checksum::{Algorithm, Checksum},
     is_reserved, proven,
 };
 
 use crate::{
-    Control, FORMAT, Receipts, frame, journal,
+    Control, FORMAT, Receipts,
+    fleet::Submission,
+    frame, journal,
     owner::{Ownership, local_path},
-    state::{ROOT, State},
+    snapshot::Tenure,
+    state::State,
 };
 
 const JOB_FILE: &str = "job.json";
@@ -64,10 +67,7 @@ pub(crate) struct JobFile {
 
 impl JobFile {
     pub async fn read(folder: &dyn Store) -> Result<Option<Self>> {
-        match journal::read_checked(folder, JOB_FILE, |file| frame::decode_json(&file)).await {
-            Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
-            file => file.map(Some),
-        }
+        store::found(journal::read_checked(folder, JOB_FILE, |file| frame::decode_json(&file)).await)
     }
 }
 
@@ -75,6 +75,9 @@ impl JobFile {
 pub struct Job {
     pub(crate) folder: Arc<dyn Store>,
     pub(crate) state: State,
+    pub(crate) tenure: Arc<Tenure>,
+    /// Where it lies in the job that it is a step of.
+    pub(crate) step: String,
     id: String,
     ownership: Ownership,
 }
@@ -87,13 +90,37 @@ impl Job {
 
     /// The same, and `command`, if there is one, takes the place of the one that is remembered.
     pub async fn open_for(folder: Arc<dyn Store>, spec: Spec, command: Option<Command>) -> Result<Self> {
+        Self::take(folder, spec, command, false).await
+    }
+
+    /// Opens a job that was submitted to a cluster, to lead its workers. A request to stop it stands.
+    pub async fn coordinate(folder: Arc<dyn Store>, spec: Spec) -> Result<Self> {
+        folder.context().tag_scratch(fastrand::u32(..));
+        Self::take(folder, spec, None, true).await
+    }
+
+    async fn take(folder: Arc<dyn Store>, spec: Spec, command: Option<Command>, is_coordinator: bool) -> Result<Self> {
         folder.context().own_scratch("job");
         Self::refuse_foreign(&*folder).await?;
-        let ownership = Ownership::take(&folder).await?;
-        match Self::load(&*folder, spec, command).await {
-            Ok((id, state)) => Ok(Self { folder, state, id, ownership }),
+        let (ownership, is_seized) = Ownership::take(&folder, is_coordinator).await?;
+        let opened = async {
+            let job = Self::load(folder.clone(), spec, command, is_seized).await?;
+            if !is_coordinator {
+                Submission::withdraw(&*folder).await?;
+                Control::update(&*folder, |control| control.stop = false).await?;
+            }
+            Ok(job)
+        };
+        match opened.await {
+            Ok(job) => Ok(Self { ownership, ..job }),
             Err(error) => ownership.release(&*folder).await.and(Err(error)),
         }
+    }
+
+    /// Opens a job that is a step of this one, and lies at `prefix` in its folder.
+    pub async fn open_step(&self, prefix: &str, spec: Spec) -> Result<Self> {
+        let step = Self::load(self.folder.beneath(prefix), spec, None, self.state.seizures > 0).await?;
+        Ok(Self { step: [&self.step, prefix].concat(), ..step })
     }
 
     /// A job's files must not be strewn among someone's own.
@@ -115,18 +142,27 @@ impl Job {
         Ok(())
     }
 
-    async fn load(folder: &dyn Store, spec: Spec, command: Option<Command>) -> Result<(String, State)> {
-        let existing = JobFile::read(folder).await?;
-        let state = journal::load(folder).await?;
+    async fn load(folder: Arc<dyn Store>, spec: Spec, command: Option<Command>, is_seized: bool) -> Result<Self> {
+        let existing = JobFile::read(&*folder).await?;
+        let (tenure, state) = Tenure::begin(folder.clone(), is_seized && existing.is_some()).await?;
         if existing.is_some() && !state.finished {
             folder.sweep().await?;
         }
-        if existing.is_some() {
-            Control::update(folder, |control| control.stop = false).await?;
-        }
+        let id = Self::describe(&*folder, existing, &state, spec, command).await?;
+        Ok(Self { folder, state, tenure, step: String::new(), id, ownership: Ownership::Inherited })
+    }
+
+    /// Brings `job.json` up to date, and returns the job's id.
+    async fn describe(
+        folder: &dyn Store,
+        existing: Option<JobFile>,
+        state: &State,
+        spec: Spec,
+        command: Option<Command>,
+    ) -> Result<String> {
         let command = command.or_else(|| existing.as_ref()?.command.clone());
         let id = match existing {
-            Some(file) if file.spec == spec && file.command == command => return Ok((file.id, state)),
+            Some(file) if file.spec == spec && file.command == command => return Ok(file.id),
             Some(file) if file.spec == spec => file.id,
             Some(file)
                 if (state.finished || state.pass == 0)
@@ -144,11 +180,16 @@ impl Job {
         };
         let file = JobFile { format: FORMAT, id, spec, command };
         proven::put_bytes(folder, JOB_FILE, frame::encode_json(&file)?, &Condition::Any).await?;
-        Ok((file.id, state))
+        Ok(file.id)
     }
 
     pub fn id(&self) -> &str {
         &self.id
+    }
+
+    /// Whether no other process has taken the job over.
+    pub async fn is_still_ours(&self) -> Result<bool> {
+        self.tenure.holds().await
     }
 
     /// Whether an earlier process left a pass unfinished.
@@ -161,11 +202,8 @@ impl Job {
     }
 
     /// The root task of the pass that is unfinished, if one is and its root is still open.
-    pub async fn open_root<T: serde::de::DeserializeOwned>(&self) -> Result<Option<T>> {
-        match self.state.tasks.get(ROOT) {
-            Some(root) => frame::decode(&journal::read_payload(&*self.folder, root).await?).map(Some),
-            None => Ok(None),
-        }
+    pub async fn open_root(&self) -> Result<Option<bytes::Bytes>> {
+        journal::read_root(&*self.folder, &self.state).await
     }
 
     /// Whether it has never found an item, and so has nothing to resume or to show.

@@ -1,39 +1,57 @@
-//! Immutable numbered segments, each of which commits many entries at once, and the snapshot that spares their replay.
+//! Immutable numbered segments, each of which commits many entries at once.
 //!
-//! A segment is the payloads of the tasks that it spawns, then a frame of entries, then that frame's offset.
+//! A segment is the payloads of the tasks that it spawns, then its problems, then a frame of entries, then that frame's offset.
 
-use std::{ops::Range, sync::Arc, time::Duration};
+use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, stream};
+use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
-use store::{Condition, Error, ErrorKind, ReadOptions, Result, Source, SourceExt, Store, proven};
-use tokio::sync::{Notify, watch};
+use store::{Condition, Error, ErrorKind, ReadOptions, Result, Source, Store};
 
 use crate::{
-    Amount, Progress, frame,
-    state::{Entry, Event, OpenTask, Segment, State, TaskId},
+    Problem, Progress, frame, now_micros,
+    owner::worker_name,
+    snapshot::Tenure,
+    spool::{Draft, FLUSH_INTERVAL, Spool},
+    state::{Entry, Event, OpenTask, ROOT, Segment, State, TaskId},
 };
 
-const SNAPSHOT: &str = "receipts/snapshot";
-const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
-/// Committers wait while this many events, or bytes of payloads, are queued.
-const MAX_QUEUED_EVENTS: usize = 8192;
-const MAX_QUEUED_PAYLOAD_BYTES: usize = 4 << 20;
-const MAX_OPEN_TASKS: usize = 50_000;
 /// While few tasks are open their payloads stay in memory, so that a small job never reads its journal back.
 const CACHE_PAYLOADS_UP_TO_TASKS: usize = 32;
 const SNAPSHOT_AFTER_SEGMENTS: u64 = 256;
 const SNAPSHOT_AFTER_BYTES: usize = 16 << 20;
 
-fn segment_key(number: u64) -> String {
+pub(crate) fn segment_key(number: u64) -> String {
     format!("journal/{number:012}")
 }
 
 /// Reads and decodes a file of the job, again if it was damaged on the way.
 pub async fn read_checked<T>(folder: &dyn Store, key: &str, decode: impl Fn(Bytes) -> Result<T>) -> Result<T> {
-    let read = folder.context().retry.run(|| async { decode(folder.read_whole(key).await?) }).await;
-    read.map_err(|error| error.at(format!("{}{key}", folder.address().root)))
+    Ok(read_part(folder, key, None, decode).await?.0)
+}
+
+/// The same for a file that may not be there, with the condition on which to replace it.
+pub(crate) async fn read_versioned<T>(
+    folder: &dyn Store,
+    key: &str,
+    decode: impl Fn(Bytes) -> Result<T>,
+) -> Result<(Option<T>, Condition)> {
+    let found = store::found(read_part(folder, key, None, decode).await)?;
+    Ok(found.map_or((None, Condition::Absent), |(value, version)| (Some(value), Condition::Version(version))))
+}
+
+pub(crate) async fn read_part<T>(
+    folder: &dyn Store,
+    key: &str,
+    range: Option<Range<u64>>,
+    decode: impl Fn(Bytes) -> Result<T>,
+) -> Result<(T, String)> {
+    let read = || async {
+        let download = Source::read(folder, key, ReadOptions { range: range.clone(), version: None }).await?;
+        Ok((decode(store::collect(download.body).await?.concat().into())?, download.info.entry.version))
+    };
+    folder.context().retry.run(read).await.map_err(|error| error.at(format!("{}{key}", folder.address().root)))
 }
 
 pub(crate) async fn read_segment(folder: &dyn Store, number: u64) -> Result<Segment> {
@@ -44,180 +62,94 @@ pub(crate) async fn read_segment(folder: &dyn Store, number: u64) -> Result<Segm
     .await
 }
 
-/// The snapshot, brought up to date from the journal's tail.
-pub(crate) async fn load(folder: &dyn Store) -> Result<State> {
-    let mut state = match read_checked(folder, SNAPSHOT, |file| frame::decode(&file)).await {
-        Err(error) if error.is(ErrorKind::NotFound) => State::default(),
-        state => state?,
-    };
-    let ahead = if state.finished { 1 } else { 8 };
-    let mut tail = stream::iter(state.uncompacted.end..).map(|number| read_segment(folder, number)).buffered(ahead);
-    loop {
-        match tail.try_next().await {
-            Ok(Some(segment)) => drop(state.apply(&segment)),
-            Err(error) if !error.is(ErrorKind::NotFound) => return Err(error),
-            _ => return Ok(state),
-        }
-    }
-}
-
-pub(crate) async fn save_snapshot(folder: &dyn Store, snapshot: Bytes) -> Result<()> {
-    proven::put_bytes(folder, SNAPSHOT, snapshot, &Condition::Any).await.map(drop)
+/// One of the frames that lie before a segment's entries.
+pub(crate) async fn read_frame(folder: &dyn Store, segment: u64, range: Range<u64>) -> Result<Bytes> {
+    let check = |frame: Bytes| frame::decode::<()>(&frame).map(|()| frame);
+    Ok(read_part(folder, &segment_key(segment), Some(range), check).await?.0)
 }
 
 pub(crate) async fn read_payload(folder: &dyn Store, task: &OpenTask) -> Result<Bytes> {
-    if let Some(payload) = &task.cached_payload {
-        return Ok(payload.clone());
-    }
-    let key = segment_key(task.segment);
-    let read = || async {
-        let options = ReadOptions { range: Some(task.payload.clone()), version: None };
-        let payload = Bytes::from(store::collect(Source::read(folder, &key, options).await?.body).await?.concat());
-        frame::decode::<()>(&payload).map(|()| payload)
-    };
-    folder.context().retry.run(read).await.map_err(|error| error.at(format!("{}{key}", folder.address().root)))
-}
-
-/// A commit that has not yet found its place in a segment.
-#[derive(Default)]
-pub(crate) struct Draft {
-    pub events: Vec<Event>,
-    pub children: Vec<(Bytes, Amount)>,
-    /// The root of a new pass, and the pass that it sweeps up after.
-    pub begin: Option<(Bytes, Option<u32>)>,
-    pub ending: Option<Event>,
-    /// Whether its failures say nothing of how other items will fare.
-    pub is_excused: bool,
-}
-
-impl From<Event> for Draft {
-    fn from(event: Event) -> Self {
-        Self { events: vec![event], ..Self::default() }
+    match &task.cached_payload {
+        Some(payload) => Ok(payload.clone()),
+        None => read_frame(folder, task.segment, task.payload.clone()).await,
     }
 }
 
-#[derive(Default)]
-struct Queue {
-    entries: Vec<Entry>,
-    events: usize,
-    payloads: Vec<u8>,
-    /// Counts the times that the queue has been taken to be written.
-    generation: u64,
+pub(crate) async fn read_root(folder: &dyn Store, state: &State) -> Result<Option<Bytes>> {
+    OptionFuture::from(state.tasks.get(ROOT).map(|root| read_payload(folder, root))).await.transpose()
 }
 
 pub(crate) struct Journal {
-    folder: Arc<dyn Store>,
-    pass: u32,
-    attempt: u32,
+    pub tenure: Arc<Tenure>,
+    pub pass: u32,
+    pub attempt: u32,
     pub state: Mutex<State>,
-    queue: Mutex<Queue>,
-    urgent: Notify,
-    /// How many generations of the queue are durable, or why no more will be.
-    durable: watch::Sender<Result<u64>>,
+    pub spool: Arc<Spool>,
 }
 
 impl Journal {
-    pub fn new(folder: Arc<dyn Store>, state: State, pass: u32, attempt: u32) -> Self {
-        let (queue, urgent, durable) = (Mutex::default(), Notify::new(), watch::Sender::new(Ok(0)));
-        Self { folder, pass, attempt, state: Mutex::new(state), queue, urgent, durable }
-    }
-
-    pub fn is_crowded(&self) -> bool {
-        self.state.lock().tasks.len() >= MAX_OPEN_TASKS
-    }
-
-    pub async fn commit(&self, task: &TaskId, draft: Draft) -> Result<()> {
-        let is_full = {
-            let mut queue = self.queue.lock();
-            let mut events = draft.events;
-            let mut place = |payload: Bytes| -> Range<u64> {
-                queue.payloads.extend_from_slice(&payload);
-                (queue.payloads.len() - payload.len()) as u64..queue.payloads.len() as u64
-            };
-            events.extend(draft.begin.map(|(root, swept_pass)| Event::Begin { payload: place(root), swept_pass }));
-            events.extend(
-                draft.children.into_iter().map(|(child, expected)| Event::Spawn { payload: place(child), expected }),
-            );
-            events.extend(draft.ending);
-            // A task starts only once its spawn is durable, so these hold up work.
-            if !matches!(events.last(), Some(Event::Record { .. } | Event::Checkpoint { .. })) {
-                self.urgent.notify_one();
-            }
-            queue.events += events.len();
-            queue.entries.push(Entry { task: task.clone(), events });
-            queue.events >= MAX_QUEUED_EVENTS || queue.payloads.len() >= MAX_QUEUED_PAYLOAD_BYTES
-        };
-        if is_full { self.flush().await } else { Ok(()) }
-    }
-
-    pub async fn flush(&self) -> Result<()> {
-        let wanted = {
-            let queue = self.queue.lock();
-            queue.generation + u64::from(!queue.entries.is_empty())
-        };
-        self.urgent.notify_one();
-        let mut durable = self.durable.subscribe();
-        let reached = durable.wait_for(|durable| durable.as_ref().ok().is_none_or(|&durable| durable >= wanted)).await;
-        reached.map_err(|error| Error::failed(error.to_string()))?.clone().map(drop)
+    pub fn new(tenure: Arc<Tenure>, state: State, pass: u32, attempt: u32) -> Self {
+        Self { tenure, pass, attempt, state: Mutex::new(state), spool: Arc::default() }
     }
 
     /// Writes segments until one cannot be written. `applied` hears of the tasks that each has scheduled.
-    pub async fn write_forever(&self, worker: &str, progress: &Progress, applied: impl Fn(Vec<TaskId>)) -> Error {
+    pub async fn write_forever(&self, progress: &Progress, applied: impl Fn(Vec<TaskId>)) -> Error {
         let (mut tail_segments, mut tail_bytes, mut snapshot_bytes) = (0, 0, 0);
         let error = loop {
-            let _ = tokio::time::timeout(FLUSH_INTERVAL, self.urgent.notified()).await;
-            let Some(queue) = self.take_queue() else { continue };
-            let generation = queue.generation + 1;
-            match self.write_segment(queue, worker, progress).await {
+            match self.write_segment(self.spool.take(FLUSH_INTERVAL).await, progress).await {
                 Ok((scheduled, bytes)) => {
                     (tail_segments, tail_bytes) = (tail_segments + 1, tail_bytes + bytes);
                     applied(scheduled);
-                    self.durable.send_modify(|durable| *durable = Ok(generation));
                 }
                 Err(error) => break error,
             }
             if tail_segments >= SNAPSHOT_AFTER_SEGMENTS || tail_bytes >= SNAPSHOT_AFTER_BYTES.max(4 * snapshot_bytes) {
                 let snapshot = frame::encode(&*self.state.lock());
                 (tail_segments, tail_bytes, snapshot_bytes) = (0, 0, snapshot.as_ref().map_or(0, Bytes::len));
-                if let Err(error) = async { save_snapshot(&*self.folder, snapshot?).await }.await {
+                if let Err(error) = async { self.tenure.save(snapshot?).await }.await {
                     break error;
                 }
             }
+            self.spool.settle(Ok(()));
         };
         let error = error.at("cannot save the job's progress").with_kind(ErrorKind::Halt);
-        self.durable.send_modify(|durable| *durable = Err(error.clone()));
+        self.spool.settle(Err(error.clone()));
         error
     }
 
-    fn take_queue(&self) -> Option<Queue> {
-        let mut queue = self.queue.lock();
-        let next = Queue { generation: queue.generation + 1, ..Queue::default() };
-        (!queue.entries.is_empty()).then(|| std::mem::replace(&mut *queue, next))
-    }
-
-    async fn write_segment(&self, queue: Queue, worker: &str, progress: &Progress) -> Result<(Vec<TaskId>, usize)> {
-        let segment = Segment {
+    async fn write_segment(&self, drafts: Vec<(TaskId, Draft)>, progress: &Progress) -> Result<(Vec<TaskId>, usize)> {
+        let mut frames = Vec::new();
+        let mut place = |frame: Bytes| -> Range<u64> {
+            frames.extend_from_slice(&frame);
+            (frames.len() - frame.len()) as u64..frames.len() as u64
+        };
+        let entry = |(task, draft): (TaskId, Draft)| {
+            let Draft { mut events, children, begin, ending, .. } = draft;
+            events.extend(begin.map(|(root, opening)| Event::Begin { payload: place(root), opening }));
+            events
+                .extend(children.into_iter().map(|(child, expected)| Event::Spawn { payload: place(child), expected }));
+            events.extend(ending);
+            Entry { task, events }
+        };
+        let mut segment = Segment {
             pass: self.pass,
             attempt: self.attempt,
-            worker: worker.into(),
-            time_micros: jiff::Timestamp::now().as_microsecond(),
-            bytes_per_second: progress.bytes_per_second(),
-            entries: queue.entries,
+            worker: worker_name(),
+            time_micros: now_micros(),
+            flow: progress.flow(),
+            is_coordinating: progress.is_of_a_fleet(),
+            problems: None,
+            entries: drafts.into_iter().map(entry).collect(),
         };
-        let offset = queue.payloads.len() as u64;
-        let mut file = frame::append(&segment, queue.payloads)?;
+        let problems = Problem::all_in(&segment, &self.state.lock().opening.problem_outcomes);
+        if !problems.is_empty() {
+            segment.problems = Some(place(frame::encode(&problems)?));
+        }
+        let offset = frames.len() as u64;
+        let mut file = frame::append(&segment, frames)?;
         file.extend_from_slice(&offset.to_le_bytes());
         let (file, number) = (Bytes::from(file), self.state.lock().uncompacted.end);
-        // The condition is the fence: of two runners that think they own the job, only one can go on.
-        proven::put_bytes(&*self.folder, &segment_key(number), file.clone(), &Condition::Absent).await.map_err(
-            |error| {
-                if error.is(ErrorKind::Changed) {
-                    Error::failed("another process has taken the job over")
-                } else {
-                    error
-                }
-            },
-        )?;
+        self.tenure.append(&segment_key(number), file.clone()).await?;
         let mut state = self.state.lock();
         let scheduled = state.apply(&segment);
         if state.tasks.len() <= CACHE_PAYLOADS_UP_TO_TASKS {

@@ -1,19 +1,23 @@
 //! Keeps two runners from owning one job unawares.
 //!
 //! On a disk the kernel's lock does it, and ends with its process. In a bucket the owner renews a lease; the journal's
-//! conditional writes stop an owner that outlived its lease.
+//! conditional writes stop an owner that outlived its lease. A cluster's coordinator always takes a lease, since one that
+//! froze would keep a lock for ever.
 
 use std::{
     any::Any,
     fs::{File, TryLockError},
     path::Path,
-    sync::Arc,
+    sync::{Arc, OnceLock},
     time::Duration,
 };
 
+use futures_util::future::OptionFuture;
 use serde::{Deserialize, Serialize};
-use store::{Condition, Error, ErrorKind, Result, SourceExt, Store, local::Local, proven};
+use store::{Condition, Error, ErrorKind, Result, Store, local::Local, proven};
 use tokio_util::task::AbortOnDropHandle;
+
+use crate::{frame, journal::read_versioned};
 
 const LOCK: &str = "lock";
 const LEASE: &str = "owner.json";
@@ -24,58 +28,89 @@ pub(crate) fn local_path(folder: &dyn Store) -> Option<&Path> {
     (folder as &dyn Any).downcast_ref::<Local>().map(Local::path)
 }
 
-pub(crate) fn worker_name() -> String {
-    format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
+static WORKER_NAME: OnceLock<String> = OnceLock::new();
+
+/// What receipts and leases call this process.
+pub fn worker_name() -> String {
+    let by_host = || format!("{}:{}", rustix::system::uname().nodename().to_string_lossy(), std::process::id());
+    WORKER_NAME.get_or_init(by_host).clone()
 }
 
-#[derive(Serialize, Deserialize)]
+/// It must come before any job is opened.
+pub fn name_this_worker(name: String) {
+    WORKER_NAME.get_or_init(|| name);
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 struct Lease {
     format: u32,
     worker: String,
+    /// Tells two leases of one process apart.
+    token: u32,
+    is_coordinator: bool,
     /// Where `process` means something: one boot of one machine, and one container on it.
     process_space: String,
     process: i32,
     renewed_seconds: i64,
 }
 
+fn process_space() -> String {
+    let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
+    let container = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
+    format!("{} {} {}", rustix::system::uname().nodename().to_string_lossy(), boot.trim(), container.display())
+}
+
 impl Lease {
-    fn ours() -> Self {
-        let boot = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-        let container = std::fs::read_link("/proc/self/ns/pid").unwrap_or_default();
-        let host = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    fn new(is_coordinator: bool) -> Self {
         Self {
             format: crate::FORMAT,
             worker: worker_name(),
-            process_space: format!("{host} {} {}", boot.trim(), container.display()),
+            token: fastrand::u32(..),
+            is_coordinator,
+            process_space: process_space(),
             process: std::process::id() as i32,
-            renewed_seconds: jiff::Timestamp::now().as_second(),
+            renewed_seconds: 0,
         }
     }
 
     fn is_live(&self) -> bool {
-        let ours = Self::ours();
         let is_gone = |pid| rustix::process::test_kill_process(pid) == Err(rustix::io::Errno::SRCH);
-        let died = self.process_space == ours.process_space
-            && rustix::process::Pid::from_raw(self.process).is_none_or(is_gone);
-        !died && ours.renewed_seconds - self.renewed_seconds < LEASE_SECONDS
+        let died =
+            self.process_space == process_space() && rustix::process::Pid::from_raw(self.process).is_none_or(is_gone);
+        !died && jiff::Timestamp::now().as_second() - self.renewed_seconds < LEASE_SECONDS
     }
 
-    async fn read(folder: &dyn Store) -> Result<Option<(Self, String)>> {
-        let Some(info) = folder.stat(LEASE).await? else { return Ok(None) };
-        let lease = serde_json::from_slice(&folder.read_whole(LEASE).await?)
-            .map_err(|error| Error::failed(error.to_string()).at(LEASE))?;
-        Ok(Some((lease, info.entry.version)))
+    async fn read(folder: &dyn Store) -> Result<(Option<Self>, Condition)> {
+        read_versioned(folder, LEASE, |file| frame::decode_json(&file)).await
     }
 
-    async fn write(folder: &dyn Store, condition: &Condition) -> Result<String> {
-        let lease = serde_json::to_vec(&Self::ours()).map_err(|error| Error::failed(error.to_string()))?;
-        Ok(proven::put_bytes(folder, LEASE, lease.into(), condition).await?.version)
+    async fn write(&self, folder: &dyn Store, condition: &Condition) -> Result<Condition> {
+        let lease = Self { renewed_seconds: jiff::Timestamp::now().as_second(), ..self.clone() };
+        Ok(Condition::Version(proven::put_bytes(folder, LEASE, frame::encode_json(&lease)?, condition).await?.version))
+    }
+
+    async fn renew(self, folder: Arc<dyn Store>, mut version: Condition) {
+        loop {
+            tokio::time::sleep(RENEW_INTERVAL).await;
+            match self.write(&*folder, &version).await {
+                Ok(renewed) => version = renewed,
+                Err(error) if error.is(ErrorKind::Changed) => return,
+                Err(_) => {}
+            }
+        }
     }
 }
 
 pub(crate) enum Ownership {
-    Lock { _file: File },
-    Lease { renewal: AbortOnDropHandle<()> },
+    Lock {
+        _file: File,
+    },
+    Lease {
+        token: u32,
+        renewal: AbortOnDropHandle<()>,
+    },
+    /// It is a step of a job that this process owns.
+    Inherited,
 }
 
 fn busy(owner: &str) -> Error {
@@ -85,11 +120,28 @@ fn busy(owner: &str) -> Error {
 impl Ownership {
     pub const FILES: [&str; 2] = [LOCK, LEASE];
 
-    pub async fn take(folder: &Arc<dyn Store>) -> Result<Self> {
-        match local_path(&**folder) {
-            Some(path) => Self::lock(path).await.map_err(|error| error.at(path.display())),
-            None => Self::lease(folder.clone()).await,
+    /// Also returns whether the last owner never let go, and so may still be there.
+    ///
+    /// A coordinator takes the job from another at once, since it is started only when the cluster has given that one up.
+    pub async fn take(folder: &Arc<dyn Store>, is_coordinator: bool) -> Result<(Self, bool)> {
+        let lock = match local_path(&**folder) {
+            Some(path) => Some(Self::lock(path).await.map_err(|error| error.at(path.display()))?),
+            None => None,
+        };
+        let (last, condition) = Lease::read(&**folder).await?;
+        if let Some(last) = last.as_ref().filter(|last| last.is_live() && !(is_coordinator && last.is_coordinator)) {
+            return Err(busy(&last.worker));
         }
+        if let Some(lock) = lock.filter(|_| !is_coordinator) {
+            OptionFuture::from(last.as_ref().map(|_| folder.delete(LEASE))).await.transpose()?;
+            return Ok((lock, last.is_some()));
+        }
+        let lease = Lease::new(is_coordinator);
+        let taken = lease.write(&**folder, &condition).await;
+        let version =
+            taken.map_err(|error| if error.is(ErrorKind::Changed) { busy("another process") } else { error })?;
+        let (token, renewal) = (lease.token, tokio::spawn(lease.renew(folder.clone(), version)));
+        Ok((Self::Lease { token, renewal: AbortOnDropHandle::new(renewal) }, last.is_some()))
     }
 
     async fn lock(path: &Path) -> Result<Self> {
@@ -109,44 +161,23 @@ impl Ownership {
         Err(busy(&std::fs::read_to_string(path.join(LOCK))?))
     }
 
-    async fn lease(folder: Arc<dyn Store>) -> Result<Self> {
-        let condition = match Lease::read(&*folder).await? {
-            Some((lease, _)) if lease.is_live() => return Err(busy(&lease.worker)),
-            Some((_, version)) => Condition::Version(version),
-            None => Condition::Absent,
-        };
-        let taken = Lease::write(&*folder, &condition).await;
-        let mut version =
-            taken.map_err(|error| if error.is(ErrorKind::Changed) { busy("another process") } else { error })?;
-        let renewal = tokio::spawn(async move {
-            loop {
-                tokio::time::sleep(RENEW_INTERVAL).await;
-                match Lease::write(&*folder, &Condition::Version(version.clone())).await {
-                    Ok(renewed) => version = renewed,
-                    Err(error) if error.is(ErrorKind::Changed) => return,
-                    Err(_) => {}
-                }
-            }
-        });
-        Ok(Self::Lease { renewal: AbortOnDropHandle::new(renewal) })
-    }
-
     pub async fn release(self, folder: &dyn Store) -> Result<()> {
-        let Self::Lease { renewal } = self else { return Ok(()) };
+        let Self::Lease { token, renewal } = self else { return Ok(()) };
         drop(renewal);
-        match Lease::read(folder).await? {
-            Some((lease, _)) if lease.worker == worker_name() => folder.delete(LEASE).await,
+        match Lease::read(folder).await?.0 {
+            Some(lease) if lease.token == token => folder.delete(LEASE).await,
             _ => Ok(()),
         }
     }
 
     /// Who is running the job now, if anyone.
     pub async fn holder(folder: &dyn Store) -> Result<Option<String>> {
-        let Some(path) = local_path(folder).map(|path| path.join(LOCK)) else {
-            return Ok(Lease::read(folder).await?.filter(|(lease, _)| lease.is_live()).map(|(lease, _)| lease.worker));
+        let is_held = |path: &_| {
+            File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
         };
-        let is_held =
-            File::open(&path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
-        Ok(is_held.then(|| std::fs::read_to_string(&path).unwrap_or_default()))
+        match local_path(folder).map(|path| path.join(LOCK)).filter(is_held) {
+            Some(path) => Ok(Some(std::fs::read_to_string(path).unwrap_or_default())),
+            None => Ok(Lease::read(folder).await?.0.filter(Lease::is_live).map(|lease| lease.worker)),
+        }
     }
 }

@@ -8,11 +8,12 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
 use crate::{
     Amount,
-    journal::Draft,
+    spool::Draft,
     state::{Event, State},
 };
 
@@ -28,6 +29,14 @@ pub struct Progress {
     moved_bytes: AtomicU64,
 }
 
+/// What is moving at one moment.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub(crate) struct Flow {
+    pub bytes_per_second: u64,
+    /// Bytes of items that have no receipt yet.
+    pub under_way_bytes: u64,
+}
+
 #[derive(Default)]
 struct Counts {
     done: Amount,
@@ -36,6 +45,8 @@ struct Counts {
     finders_done: i64,
     /// The time, the bytes moved and the items done, over the last [`RATE_WINDOW`].
     samples: VecDeque<(Instant, u64, u64)>,
+    /// That of all workers, where they do the moving.
+    fleet: Option<Flow>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -61,6 +72,14 @@ impl Reading {
 
 impl Progress {
     pub fn read(&self) -> Reading {
+        self.sample().0
+    }
+
+    pub(crate) fn flow(&self) -> Flow {
+        self.sample().1
+    }
+
+    fn sample(&self) -> (Reading, Flow) {
         let mut counts = self.counts.lock();
         let now = (Instant::now(), self.moved_bytes.load(Relaxed), counts.done.items);
         while counts.samples.get(1).is_some_and(|sample| now.0 - sample.0 > RATE_WINDOW) {
@@ -71,17 +90,26 @@ impl Progress {
         }
         let then = counts.samples[0];
         let seconds = (now.0 - then.0).as_secs_f64().max(0.001);
-        Reading {
-            done: Amount { items: counts.done.items, bytes: counts.done.bytes + self.under_way_bytes.load(Relaxed) },
+        let flow = counts.fleet.unwrap_or(Flow {
+            bytes_per_second: ((now.1 - then.1) as f64 / seconds) as u64,
+            under_way_bytes: self.under_way_bytes.load(Relaxed),
+        });
+        let reading = Reading {
+            done: Amount { items: counts.done.items, bytes: counts.done.bytes + flow.under_way_bytes },
             expected: counts.expected,
             all_found: counts.finders_done == 1,
-            bytes_per_second: ((now.1 - then.1) as f64 / seconds) as u64,
+            bytes_per_second: flow.bytes_per_second,
             items_per_second: (now.2 - then.2) as f64 / seconds,
-        }
+        };
+        (reading, flow)
     }
 
-    pub(crate) fn bytes_per_second(&self) -> u64 {
-        self.read().bytes_per_second
+    pub(crate) fn set_fleet_flow(&self, flow: Flow) {
+        self.counts.lock().fleet = Some(flow);
+    }
+
+    pub(crate) fn is_of_a_fleet(&self) -> bool {
+        self.counts.lock().fleet.is_some()
     }
 
     pub fn meter(self: &Arc<Self>) -> Meter {
@@ -93,7 +121,7 @@ impl Progress {
             done: state.totals.amount(),
             expected: state.expected,
             finders_done: 1 - state.finders,
-            samples: VecDeque::new(),
+            ..Counts::default()
         });
     }
 

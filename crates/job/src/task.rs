@@ -1,16 +1,16 @@
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Serialize, de::DeserializeOwned};
-use store::Result;
+use store::{Error, Result};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Amount, Meter, Receipt, Receipts, frame,
-    journal::Draft,
+    Amount, FAILED, Meter, Progress, Receipt, Receipts, frame, now_micros,
     pace::Pacer,
-    runner::{MAX_RUNNING_TASKS, Run, now_micros},
-    state::{Event, Phase, Slots, TaskId},
+    spool::{Draft, Spool},
+    state::{Event, Saved, TaskId},
 };
 
 /// What a system supplies to run on the engine.
@@ -18,6 +18,16 @@ use crate::{
 pub trait Kind: Send + Sync {
     /// The names of a receipt's details, which become columns.
     fn columns(&self) -> &'static [&'static str];
+
+    /// The outcomes that a person must look into.
+    fn problem_outcomes(&self) -> Vec<String> {
+        vec![FAILED.into()]
+    }
+
+    /// What a worker needs, beside the job's command, to make this same kind. It is stored, so it must hold no secret.
+    fn stage(&self) -> Result<Bytes> {
+        Ok(Bytes::new())
+    }
 
     /// The first task of every pass.
     fn root(&self) -> Result<Bytes>;
@@ -61,7 +71,11 @@ pub enum Next {
 }
 
 impl Next {
-    pub(crate) fn into_event(self) -> Option<Event> {
+    pub(crate) fn into_draft(self) -> Option<Draft> {
+        self.into_event().map(|ending| Draft { ending: Some(ending), ..Draft::default() })
+    }
+
+    fn into_event(self) -> Option<Event> {
         match self {
             Self::Done => Some(Event::Done),
             Self::AwaitChildren => Some(Event::AwaitChildren),
@@ -137,13 +151,40 @@ impl Commit {
     }
 }
 
+/// Where a task runs: in the process that keeps the journal, or on a worker.
+pub(crate) trait Host: Send + Sync {
+    fn setting(&self) -> &Setting;
+
+    /// Hears of each commit as it is made.
+    fn note(&self, draft: &Draft);
+
+    fn is_crowded(&self) -> bool;
+
+    fn has_room(&self) -> bool;
+
+    fn batch_bytes(&self, _found_bytes: u64) -> u64 {
+        u64::MAX
+    }
+
+    fn halt(&self, cause: Error);
+}
+
+/// What a task draws on, wherever it runs.
+pub(crate) struct Setting {
+    pub spool: Arc<Spool>,
+    pub pacer: Arc<Pacer>,
+    pub progress: Arc<Progress>,
+    pub history: Arc<Receipts>,
+    pub swept_pass: Option<u32>,
+    pub stopping: CancellationToken,
+}
+
 /// One run of one task.
 pub struct Task {
-    pub(crate) run: Arc<Run>,
+    pub(crate) host: Arc<dyn Host>,
     pub(crate) id: TaskId,
     pub(crate) payload: Bytes,
-    pub(crate) checkpoints: BTreeMap<(u32, u32), Vec<u8>>,
-    pub(crate) settled: Slots,
+    pub(crate) saved: Saved,
     pub(crate) resumed: bool,
 }
 
@@ -154,11 +195,11 @@ impl Task {
 
     /// The steps of `slot` that were durable when this run of the task began, in order.
     pub fn checkpoints<T: DeserializeOwned>(&self, slot: u32) -> Result<Vec<T>> {
-        self.checkpoints.range((slot, 0)..=(slot, u32::MAX)).map(|(_, value)| frame::decode(value)).collect()
+        self.saved.checkpoints.range((slot, 0)..=(slot, u32::MAX)).map(|(_, value)| frame::decode(value)).collect()
     }
 
     pub fn is_settled(&self, slot: u32) -> bool {
-        self.settled.contains(slot)
+        self.saved.settled.contains(slot)
     }
 
     /// Whether an earlier process may have begun this task, and so have done work that it never recorded.
@@ -166,25 +207,41 @@ impl Task {
         self.resumed
     }
 
-    /// Queues a commit, which is durable within a second. It waits only if the journal has fallen behind.
-    pub async fn commit(&self, commit: Commit) -> Result<()> {
-        self.run.commit(&self.id, commit.0).await
+    /// The tags of the workers that may have left temporary files of this task behind.
+    pub fn forebears(&self) -> &[u32] {
+        &self.saved.forebears
+    }
+
+    /// Queues a commit, which is durable within a second, or later in a large fleet. It waits only if the journal has fallen behind.
+    pub async fn commit(&self, Commit(mut draft): Commit) -> Result<()> {
+        let now_micros = now_micros();
+        for event in &mut draft.events {
+            if let Event::Record { receipt, .. } = event {
+                receipt.time_micros = now_micros;
+            }
+        }
+        self.host.note(&draft);
+        self.host.setting().spool.commit(&self.id, draft).await
     }
 
     /// Waits until all that was committed so far is durable.
     pub async fn flush(&self) -> Result<()> {
-        self.run.journal.flush().await
+        self.host.setting().spool.flush().await
     }
 
     /// Whether so many tasks are open that one which spawns more should sleep instead.
     pub fn is_crowded(&self) -> bool {
-        self.run.journal.is_crowded()
+        self.host.is_crowded()
     }
 
     /// Whether so few tasks are open that more would run at once.
     pub fn has_room(&self) -> bool {
-        self.run.journal.state.lock().tasks.values().take(2000).filter(|task| task.phase == Phase::Ready).count()
-            < 2 * MAX_RUNNING_TASKS
+        self.host.has_room()
+    }
+
+    /// The most bytes for one batch that still let workers share the job evenly, with `found_bytes` about to be spawned.
+    pub fn batch_bytes(&self, found_bytes: u64) -> u64 {
+        self.host.batch_bytes(found_bytes)
     }
 
     /// The same in every run of this task, and different from every other task's in the pass.
@@ -194,34 +251,34 @@ impl Task {
 
     /// The job is stopping: start nothing new. Work in hand has [`Kind::stop_grace`] to finish or clean up.
     pub fn is_stopping(&self) -> bool {
-        self.run.stopping.is_cancelled()
+        self.host.setting().stopping.is_cancelled()
     }
 
     pub async fn stopping(&self) {
-        self.run.stopping.cancelled().await
+        self.host.setting().stopping.cancelled().await
     }
 
     /// Stops the whole job, resumably, because nothing more can succeed.
-    pub fn halt(&self, cause: store::Error) {
-        self.run.halt(cause);
+    pub fn halt(&self, cause: Error) {
+        self.host.halt(cause);
     }
 
     pub fn pacer(&self) -> &Arc<Pacer> {
-        &self.run.options.pacer
+        &self.host.setting().pacer
     }
 
     /// Shows the bytes of an item that is under way.
     pub fn meter(&self) -> Meter {
-        self.run.options.progress.meter()
+        self.host.setting().progress.meter()
     }
 
     /// Each item's latest receipt from the passes before this one.
     pub fn history(&self) -> &Receipts {
-        &self.run.history
+        &self.host.setting().history
     }
 
     /// The interrupted pass that this one follows up, whose work the user has not yet been told of.
     pub fn swept_pass(&self) -> Option<u32> {
-        self.run.swept_pass
+        self.host.setting().swept_pass
     }
 }

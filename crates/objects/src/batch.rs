@@ -12,6 +12,7 @@ use crate::{
     digest::SMALL_BYTES,
     drive::Drive,
     kind::{Item, Seen},
+    proof::MISMATCH,
     reader::{Lease, Reader},
     record::{Outcome, Record},
     verify,
@@ -84,6 +85,7 @@ impl Assignment {
 
     pub fn outcome_of(&self, result: Result<Record>) -> Result<Record> {
         result.or_else(|error| {
+            let error = if error.is(ErrorKind::Corrupt) { error.at(MISMATCH) } else { error };
             if is_fatal(&error) { Err(error) } else { Ok(Record::plain(Outcome::Failed, error, &self.item.entry)) }
         })
     }

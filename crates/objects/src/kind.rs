@@ -6,13 +6,14 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use job::{Job, Kind, Next, Report, RunOptions, Sweep, Task, pace::Pacer};
 use serde::{Deserialize, Serialize};
-use store::{Condition, Entry, Error, Nature, Result, s3::S3, stream::StreamSource};
+use store::{Condition, Entry, Error, Nature, Result, Store, s3::S3, stream::StreamSource};
 
 use crate::{
-    COLUMNS, CopyOptions, Filter, Origin, Places, Purpose, Tuning, batch,
+    COLUMNS, CopyOptions, Filter, Origin, Outcome, Places, Purpose, ReleaseOptions, Tuning, Warrant, batch,
     copy::ListSample,
     history::{self, History},
     pack,
+    plan::Plan,
     prune::{self, Extra},
     reader::Resources,
     record::Record,
@@ -44,6 +45,14 @@ pub(crate) enum Work {
     Prune,
     PruneBatch(Vec<Extra>),
     Pack,
+}
+
+/// Which part of its command a pass is.
+#[derive(Serialize, Deserialize)]
+enum Stage {
+    Main { wave: Option<u32> },
+    Release(ReleaseOptions),
+    Prune(Warrant),
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -154,7 +163,7 @@ impl ObjectJob {
 
     pub async fn run_in(self: Arc<Self>, job: &mut Job, options: RunOptions) -> Result<Report> {
         self.places().target.context().own_scratch(job.id());
-        match (job.open_root().await?, &self.purpose) {
+        match (decode_root(job.open_root().await?)?, &self.purpose) {
             (Some(Work::Walk { .. }), Purpose::Release(_)) => {
                 Err(Error::failed("the job's copy is unfinished").hint("run it to its end before you release anything"))
             }
@@ -168,13 +177,35 @@ impl ObjectJob {
         }
     }
 
-    /// The wave that an interrupted run was in.
-    pub async fn open_wave(job: &Job) -> Result<Option<u32>> {
-        Ok(if let Some(Work::Walk { wave }) = job.open_root().await? { wave } else { None })
+    /// The work of a later pass of the command whose first is this, for a worker. `folder` is the job's.
+    pub async fn at_stage(&self, stage: &[u8], folder: &Arc<dyn Store>) -> Result<Arc<dyn Kind>> {
+        let (mut targets, mut filter) = (self.targets.clone(), Filter::default());
+        let purpose = match job::decode(stage)? {
+            Stage::Release(options) => Purpose::Release(options),
+            Stage::Prune(warrant) => Purpose::Prune(warrant),
+            Stage::Main { wave: None } => {
+                filter = self.filter.clone();
+                self.purpose.clone()
+            }
+            Stage::Main { wave: Some(number) } => {
+                let waves = Plan::read(&**folder).await?.into_iter().flat_map(|plan| plan.waves);
+                let wave = { waves }.find(|wave| wave.number == number);
+                let wave = wave.ok_or_else(|| Error::failed(format!("the job's plan has no wave {number}")))?;
+                targets = targets.iter().map(|places| wave.narrow(places, folder)).collect();
+                self.purpose.clone()
+            }
+        };
+        let (tuning, resources) = (self.tuning.clone(), self.resources.clone());
+        Ok(Arc::new(Self { targets, filter, purpose, tuning, resources, list_sample: ListSample::default() }))
+    }
+
+    /// The wave that a pass is of, by its root task.
+    pub fn wave_of(root: Option<Bytes>) -> Result<Option<u32>> {
+        Ok(if let Some(Work::Walk { wave }) = decode_root(root)? { wave } else { None })
     }
 
     pub async fn is_in_mid_release(job: &Job) -> Result<bool> {
-        Ok(matches!(job.open_root().await?, Some(Work::Release)))
+        Ok(matches!(decode_root(job.open_root().await?)?, Some(Work::Release)))
     }
 
     pub(crate) fn places(&self) -> &Places {
@@ -197,15 +228,47 @@ impl ObjectJob {
         })
     }
 
+    /// Their drafts go as each item is settled. The probes that they were making belong to no item.
+    async fn clear_up_after(&self, workers: &[u32]) {
+        let context = self.places().target.context();
+        for tag in context.inherit_scratch(workers).into_iter().filter(|_| self.writes()) {
+            for places in &self.targets {
+                if let Err(error) = places.target.sweep_after(Some(tag)).await {
+                    context.observer.warn(&format!("cannot remove temporary objects: {error}"));
+                }
+            }
+        }
+    }
+
+    pub fn is_dry(&self) -> bool {
+        self.purpose.is_dry()
+    }
+
     pub(crate) fn writes(&self) -> bool {
         matches!(self.purpose, Purpose::Copy(options) if !options.dry_run)
     }
+}
+
+fn decode_root(root: Option<Bytes>) -> Result<Option<Work>> {
+    root.as_deref().map(job::decode).transpose()
 }
 
 #[async_trait]
 impl Kind for ObjectJob {
     fn columns(&self) -> &'static [&'static str] {
         COLUMNS
+    }
+
+    fn problem_outcomes(&self) -> Vec<String> {
+        Outcome::ALL.into_iter().filter(|outcome| outcome.is_problem()).map(|outcome| outcome.name().into()).collect()
+    }
+
+    fn stage(&self) -> Result<Bytes> {
+        job::encode(&match self.purpose {
+            Purpose::Release(options) => Stage::Release(options),
+            Purpose::Prune(warrant) => Stage::Prune(warrant),
+            _ => Stage::Main { wave: self.places().wave() },
+        })
     }
 
     fn root(&self) -> Result<Bytes> {
@@ -218,6 +281,7 @@ impl Kind for ObjectJob {
     }
 
     async fn run(self: Arc<Self>, task: Task) -> Result<Next> {
+        self.clear_up_after(task.forebears()).await;
         match task.payload()? {
             Work::Walk { .. } => walk::run(&self, &task).await,
             Work::WalkRange(start) => walk::run_range(&self, &task, *start).await,

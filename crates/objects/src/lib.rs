@@ -46,6 +46,7 @@ pub use origin::Origin;
 pub use pack::{Identities, Packing, Recipients};
 pub use pipe::{Pipe, Slice};
 pub use places::{Access, Places};
+pub use proof::count_mismatches;
 pub use prune::Warrant;
 pub use record::{COLUMNS, Outcome};
 pub use segment::Segments;

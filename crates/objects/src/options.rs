@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use store::{MIB, Restore, Time, checksum::Algorithm};
 
 use crate::{
@@ -48,7 +49,7 @@ impl CopyOptions {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ReleaseOptions {
     /// Sources that were proven later than this must wait.
     pub proven_before: Option<Time>,

@@ -16,6 +16,17 @@ use crate::{
 
 pub(crate) const DECLARED_MISMATCH: &str = "that was given for it";
 
+/// Starts the reason of an item whose bytes would not match a checksum, however often they were moved.
+pub(crate) const MISMATCH: &str = "checksum mismatch";
+
+/// The items whose bytes were found to be other than they should be.
+pub fn count_mismatches(totals: &job::Totals) -> u64 {
+    let is_mismatch =
+        |cause: &&job::Cause| cause.reason.starts_with(MISMATCH) || cause.reason.contains(DECLARED_MISMATCH);
+    let failed: u64 = totals.causes().into_iter().filter(is_mismatch).map(|cause| cause.items).sum();
+    failed + totals.items(crate::Outcome::Different.name())
+}
+
 /// The proof of a file that stayed as it was while it was read.
 pub(crate) const UNCHANGED: &str = "unchanged";
 

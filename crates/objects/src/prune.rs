@@ -21,7 +21,7 @@ use crate::{
 const BATCH_ITEMS: usize = 1000;
 
 /// Shows that the extras of one pass may go: it listed both sides to their ends, nothing failed, and the source is not empty.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Warrant {
     pass: u32,
 }

@@ -6,6 +6,7 @@ use std::{
     },
 };
 
+use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
 use crate::{
@@ -16,6 +17,8 @@ use crate::{
 
 /// Starts the name of every temporary file, staged object and probe.
 pub const RESERVED_PREFIX: &str = ".cartage-tmp-";
+
+const MAX_FOREBEARS: usize = 32;
 
 pub fn is_reserved(key: &str) -> bool {
     key.contains(RESERVED_PREFIX) && key.split('/').any(|segment| segment.starts_with(RESERVED_PREFIX))
@@ -48,6 +51,8 @@ pub struct Context {
     /// Probe the clouds' own services too.
     pub trusts_no_store: bool,
     scratch: Arc<OnceLock<String>>,
+    tag: Arc<OnceLock<u32>>,
+    forebears: Arc<Mutex<Vec<u32>>>,
     has_staged: Arc<AtomicBool>,
 }
 
@@ -60,6 +65,8 @@ impl Default for Context {
             disk: Arc::new(RealDisk),
             trusts_no_store: false,
             scratch: Arc::default(),
+            tag: Arc::default(),
+            forebears: Arc::default(),
             has_staged: Arc::default(),
         }
     }
@@ -76,10 +83,43 @@ impl Context {
         self.scratch.get_or_init(|| format!("{RESERVED_PREFIX}{:016x}-", fastrand::u64(..)))
     }
 
+    /// Keeps this process's temporary names apart from those of others with the same owner. One that froze and woke up
+    /// again can then neither write into its successor's drafts nor publish them. It must come before the first write.
+    pub fn tag_scratch(&self, tag: u32) {
+        self.tag.get_or_init(|| tag);
+    }
+
+    /// Takes on the clearing up after the processes that had these tags, and returns those that are new to it.
+    pub fn inherit_scratch(&self, tags: &[u32]) -> Vec<u32> {
+        let mut forebears = self.forebears.lock();
+        let others = tags.iter().copied().filter(|tag| Some(tag) != self.tag.get());
+        let new = others.clone().filter(|tag| !forebears.contains(tag)).collect();
+        forebears.retain(|known| !tags.contains(known));
+        forebears.splice(..0, others);
+        forebears.truncate(MAX_FOREBEARS);
+        new
+    }
+
+    /// The start of the temporary names that are this process's alone.
+    pub(crate) fn scratch_stem(&self) -> String {
+        self.stem_of(self.tag.get().copied())
+    }
+
+    pub(crate) fn stem_of(&self, tag: Option<u32>) -> String {
+        [self.scratch_prefix(), &tag.map(|tag| format!("{tag:08x}-")).unwrap_or_default()].concat()
+    }
+
     /// The name under which `key` is written until it is proven.
     pub fn scratch_name(&self, key: &str) -> String {
         self.has_staged.store(true, Relaxed);
-        format!("{}{}", self.scratch_prefix(), hex::encode(&Sha256::digest(key)[..12]))
+        self.scratch_stem() + &key_digest(key)
+    }
+
+    /// Each name under which this process, or one that it follows, may have written `key`.
+    pub(crate) fn scratch_names(&self, key: &str) -> Vec<String> {
+        let (forebears, digest) = (self.forebears.lock(), key_digest(key));
+        let tags = self.tag.get().into_iter().chain(&*forebears).copied().map(Some).chain([None]);
+        tags.map(|tag| self.stem_of(tag) + &digest).collect()
     }
 
     /// Whether anything has been given a temporary name.
@@ -92,4 +132,8 @@ impl Context {
             turn.await;
         }
     }
+}
+
+fn key_digest(key: &str) -> String {
+    hex::encode(&Sha256::digest(key)[..12])
 }

@@ -1,6 +1,7 @@
 use std::{fmt, io};
 
 use rustix::io::Errno;
+use serde::{Deserialize, Serialize};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -8,7 +9,7 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 pub const UNREADABLE: &str = "cannot read it";
 
 /// What the caller should do about an error.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// Try again.
     Transient,
@@ -33,7 +34,7 @@ pub enum ErrorKind {
 }
 
 /// A cause and, where there is one, the next step. It never holds a secret.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error {
     kind: ErrorKind,
     cause: String,
@@ -139,6 +140,6 @@ impl From<tokio::task::JoinError> for Error {
 }
 
 /// `None` if there was no such thing.
-pub(crate) fn found<T>(result: Result<T>) -> Result<Option<T>> {
+pub fn found<T>(result: Result<T>) -> Result<Option<T>> {
     result.map(Some).or_else(|error| if error.is(ErrorKind::NotFound) { Ok(None) } else { Err(error) })
 }

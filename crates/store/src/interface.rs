@@ -113,6 +113,11 @@ pub trait Store: Source {
     /// Removes the probes and staged objects that a killed process with the same scratch owner left.
     async fn sweep(&self) -> Result<()>;
 
+    /// Removes what only its exact name can find, of the process that had this tag.
+    async fn sweep_after(&self, _tag: Option<u32>) -> Result<()> {
+        Ok(())
+    }
+
     /// Succeeds if there is no such item.
     async fn delete(&self, key: &str) -> Result<()>;
 

@@ -21,7 +21,7 @@ pub mod versions;
 pub mod web;
 
 pub use context::{Context, Observer, RESERVED_PREFIX, is_reserved};
-pub use error::{Error, ErrorKind, Result, UNREADABLE};
+pub use error::{Error, ErrorKind, Result, UNREADABLE, found};
 pub use interface::{Source, SourceExt, Store, collect, stream_of};
 pub use location::{Cloud, Location, redact_url};
 pub use model::*;

@@ -1,5 +1,6 @@
 //! Real servers, a server and proxy that misbehave on demand, and generators. It shares no code with the product.
 
+mod browser;
 mod bucket;
 mod data;
 mod faults;
@@ -9,7 +10,9 @@ pub mod http;
 pub mod latency;
 mod remote;
 mod servers;
+mod temporal;
 
+pub use browser::Browser;
 pub use bucket::Bucket;
 pub use data::{MIB, bytes, md5_hex, read_tree, rsa_key_pem, write_tree};
 pub use faults::Fault;
@@ -18,3 +21,4 @@ pub use servers::{
     ACCESS_KEY, AZURE_ACCOUNT, AZURE_KEY, Authority, Running, SECRET_KEY, SECURE_ACCESS_KEY, SECURE_SECRET_KEY,
     Service, azure_connection_string, isolated,
 };
+pub use temporal::{Gateway, Temporal};

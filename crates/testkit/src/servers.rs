@@ -217,7 +217,7 @@ fn seaweed(folder: &Path, ports: [u16; 8]) -> Command {
 }
 
 /// From below the range that the kernel gives to outgoing connections, so that none is taken before its server binds.
-fn free_ports() -> [u16; 8] {
+pub(crate) fn free_ports() -> [u16; 8] {
     let bound = std::iter::repeat_with(|| TcpListener::bind(("127.0.0.1", fastrand::u16(20_000..32_000)))).flatten();
     let listeners: Vec<_> = bound.take(8).collect();
     std::array::from_fn(|index| listeners[index].local_addr().unwrap().port())

@@ -34,7 +34,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     member: Option<String>,
     /// A file of age secret keys
-    #[arg(long, short, value_name = "FILE", requires = "member")]
+    #[arg(long, short, value_name = "FILE", requires = "member", value_parser = crate::options::file())]
     identity: Vec<PathBuf>,
     #[command(flatten)]
     reach: ReachArgs,
@@ -105,7 +105,7 @@ pub async fn print(items: &[(&Origin, &str)], pipe: Pipe, output: &Output) -> Re
         let receipt = if std::io::stdout().is_terminal() {
             piping.await?
         } else {
-            progress::show_while(output, &pipe.progress, piping).await?
+            progress::show_while(output, || pipe.progress.read(), piping).await?
         };
         totals.add(&receipt);
         if output.json {

@@ -6,7 +6,7 @@ use serde_json::json;
 use store::{Error, Result};
 
 use crate::{
-    Subcommand,
+    fleet::Role,
     job_folders::{Found, JobArgs},
     output::{Exit, Output},
     replay,
@@ -27,7 +27,7 @@ struct Throttles {
     #[arg(long, value_name = "RATE", value_parser = |text: &str| text.parse::<Bandwidth>().map(|_| text.to_owned()))]
     bwlimit: Option<String>,
     /// Requests a second, or `off`
-    #[arg(long, value_name = "N", value_parser = |text: &str| if matches!(text, "off" | "0") { Ok(0.0) } else { crate::options::parse_rate(text) })]
+    #[arg(long, value_name = "N", value_parser = job::pace::parse_max_rate)]
     max_rate: Option<f64>,
 }
 
@@ -38,16 +38,20 @@ async fn steer(
     output: &Output,
     change: impl Fn(&mut Control),
 ) -> Result<Exit> {
-    let control = Control::update(&*job.folder, change).await?;
+    show(args, job, done, &Control::update(&*job.status.folder, change).await?, output)
+}
+
+fn show(args: &JobArgs, job: &Found, done: &str, control: &Control, output: &Output) -> Result<Exit> {
     let (name, runner) = (args.job.to_string(), &job.status.runner);
     match output.json {
         true => output.result(json!({
             "type": "summary", "job": name, "items": 0, "outcomes": {}, "runner": runner,
             "paused": control.paused, "stop": control.stop, "bwlimit": control.bwlimit, "max_rate": control.max_rate,
         })),
-        false => {
-            output.result(format_args!("{name}: {done}{}", if runner.is_none() { " (it is not running)" } else { "" }))
-        }
+        false => output.result(format_args!(
+            "{name}: {done}{}",
+            if job.status.standing().is_active() { "" } else { " (it is not running)" }
+        )),
     }
     Ok(Exit::Done)
 }
@@ -58,10 +62,8 @@ pub async fn pause(args: JobArgs, output: &Output) -> Result<Exit> {
 
 pub async fn stop(args: JobArgs, output: &Output) -> Result<Exit> {
     let job = args.open().await?;
-    steer(&args, &job, if job.status.runner.is_some() { "stopping" } else { "nothing to stop" }, output, |control| {
-        (control.stop, control.paused) = (job.status.runner.is_some(), false)
-    })
-    .await
+    let done = if job.status.standing().is_active() { "stopping" } else { "nothing to stop" };
+    show(&args, &job, done, &job.status.stop().await?, output)
 }
 
 pub async fn throttle(ThrottleArgs { job, limits }: ThrottleArgs, output: &Output) -> Result<Exit> {
@@ -75,11 +77,12 @@ pub async fn throttle(ThrottleArgs { job, limits }: ThrottleArgs, output: &Outpu
 /// A job that has stopped goes on in this process.
 pub async fn resume(args: JobArgs, output: &Output) -> Result<Exit> {
     let job = args.open().await?;
-    let waves = Plan::read(&*job.folder).await?.map_or(0, |plan| plan.waves.len());
-    let has_waves_left = job.status.pass > 0 && Plan::waves_done(&*job.folder).await?.len() < waves;
-    let is_planned = job.status.pass == 0 && waves > 0;
-    if job.status.runner.is_some() || is_planned || job.status.finished && !has_waves_left {
-        let done = if job.status.runner.is_some() { "resumed" } else { "nothing to resume" };
+    let (status, is_active) = (&job.status, job.status.standing().is_active());
+    let waves = Plan::read(&*status.folder).await?.map_or(0, |plan| plan.waves.len());
+    let has_waves_left = status.pass() > 0 && Plan::waves_done(&*status.folder).await?.len() < waves;
+    let is_planned = status.pass() == 0 && waves > 0;
+    if is_active || is_planned || status.is_finished() && !has_waves_left {
+        let done = if is_active { "resumed" } else { "nothing to resume" };
         return steer(&args, &job, done, output, |control| control.paused = false).await;
     }
     run_again(job, output).await
@@ -87,17 +90,17 @@ pub async fn resume(args: JobArgs, output: &Output) -> Result<Exit> {
 
 pub async fn retry(args: JobArgs, output: &Output) -> Result<Exit> {
     let job = args.open().await?;
-    match &job.status.runner {
+    match job.status.cluster().or(job.status.runner.as_deref()) {
         Some(runner) => {
             Err(Error::failed(format!("the job is being run by {runner}")).hint("wait for it to end, or stop it"))
         }
-        None if job.status.pass > 0 => run_again(job, output).await,
+        None if job.status.pass() > 0 => run_again(job, output).await,
         None => steer(&args, &job, "nothing to retry", output, |_| {}).await,
     }
 }
 
-async fn run_again(job: Found, output: &Output) -> Result<Exit> {
-    let command: Subcommand = replay::last_command(&job.status, job.location)?;
-    Control::update(&*job.folder, |control| control.paused = false).await?;
+async fn run_again(Found { location, status }: Found, output: &Output) -> Result<Exit> {
+    let command = replay::command_for(status.command.as_ref(), location, Role::User)?;
+    Control::update(&*status.folder, |control| control.paused = false).await?;
     Box::pin(command.run(output)).await
 }

@@ -115,8 +115,9 @@ fn parse_tier(text: &str) -> Result<&'static str, String> {
 }
 
 impl Args {
-    pub fn aim_at(&mut self, job: Location) {
-        *(if self.plan.is_some() { &mut self.plan } else { &mut self.session.job }) = Some(job);
+    pub fn aim_at(&mut self, job: Location) -> &mut SessionArgs {
+        self.plan = self.plan.take().and(Some(job));
+        &mut self.session
     }
 
     /// `planned` are the rules that a plan was made with, or the command's own.
@@ -179,6 +180,9 @@ pub async fn run(args: Args, then_release: Option<ReleaseOptions>, output: &Outp
         )
     };
     let first = work(&route)?;
+    if let Some(exit) = session.hand_over(&route, &first).await? {
+        return Ok(exit);
+    }
     let mut running = Running::open(&session, &route, args.dry_run).await?;
     let conclusion = async {
         release::check(&session, &route, &running, then_release).await?;
@@ -239,11 +243,12 @@ async fn pipe(args: &Args, origins: &[Origin], session: &Session<'_>) -> Result<
     let only = if let [origin] = origins { origin.only_key().map(|key| (origin, key)) } else { None };
     let only = only.ok_or_else(|| Error::usage("only one file or object can go to standard output"))?;
     if args.dry_run
+        || args.session.run.cluster.is_some()
         || !args.rules.also.is_empty()
         || args.following.settle().is_some()
         || args.following.segments().is_some()
     {
-        return Err(Error::usage("a copy to standard output has no dry run, replicas, watch or segments"));
+        return Err(Error::usage("a copy to standard output has no dry run, cluster, replicas, watch or segments"));
     }
     let (pacer, retry) = (session.pacer.clone(), session.source.context.retry);
     cat::print(

@@ -1,15 +1,15 @@
 use std::collections::BTreeMap;
 
 use futures_util::TryStreamExt;
-use job::Amount;
+use job::{
+    Amount,
+    units::{show_bytes, show_count},
+};
 use serde_json::json;
 use store::{Obstacle, Result};
 
 use super::subject::{Subject, Tally};
-use crate::{
-    output::{Exit, Output, printable, show_amount},
-    units::{show_bytes, show_count},
-};
+use crate::output::{Exit, Output, printable, show_amount};
 
 const MAX_GROUPS: usize = 1_000_000;
 

@@ -1,14 +1,14 @@
 use std::sync::Arc;
 
-use job::{Job, Status};
+use job::{Job, Status, units::show_count};
 use serde_json::json;
 use store::{Context, Result, Store, Time, local::Local};
 
-use super::status::{fields, route, state};
+use super::status::{fields, route};
 use crate::{
     job_folders,
     output::{Exit, Output, with_totals},
-    units::{Cutoff, parse_cutoff, show_count},
+    units::{Cutoff, parse_cutoff},
 };
 
 #[derive(clap::Args)]
@@ -43,8 +43,10 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     let (mut jobs, exit) = find_all(output).await?;
     let mut heading = "";
     if let Some(Action::Prune { older, stopped, dry_run }) = &args.action {
-        let is_old = |status: &Status| status.updated.is_some_and(|time| Time::from(time) < older.time);
-        jobs.retain(|job| job.status.runner.is_none() && (job.status.finished || *stopped) && is_old(&job.status));
+        let is_old = |status: &Status| status.updated().is_some_and(|time| Time::from(time) < older.time);
+        jobs.retain(|job| {
+            !job.status.standing().is_active() && (job.status.is_finished() || *stopped) && is_old(&job.status)
+        });
         for Found { folder, status, .. } in jobs.iter().filter(|_| !dry_run) {
             Job::open(folder.clone(), status.spec.clone()).await?.remove().await?;
         }
@@ -53,21 +55,21 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     let width = jobs.iter().map(|job| job.name.len()).max().unwrap_or_default();
     for Found { name, status, .. } in &jobs {
         if output.json {
-            let mut line = with_totals(fields(name, status), &status.totals);
+            let mut line = with_totals(fields(name, status), status.totals());
             line["type"] = "job".into();
             output.result(line);
             continue;
         }
-        let updated = status.updated.map(|time| time.strftime("%F %RZ").to_string()).unwrap_or_default();
+        let updated = status.updated().map(|time| time.strftime("%F %RZ").to_string()).unwrap_or_default();
         let outcomes: Vec<_> = status
-            .totals
+            .totals()
             .outcomes
             .iter()
             .map(|(outcome, amount)| format!("{} {outcome}", show_count(amount.items)))
             .collect();
         output.result(format_args!(
             "{heading}{name:width$}  {:8}  {updated:17}  {}  ({})",
-            state(status),
+            status.standing().name(),
             route(status),
             outcomes.join(", ")
         ));
@@ -113,6 +115,6 @@ async fn find_all(output: &Output) -> Result<(Vec<Found>, Exit)> {
             }
         }
     }
-    jobs.sort_by_key(|job| job.status.updated);
+    jobs.sort_by_key(|job| job.status.updated());
     Ok((jobs, exit))
 }

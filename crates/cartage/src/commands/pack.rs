@@ -33,7 +33,7 @@ pub struct PackArgs {
     #[arg(long, value_name = "CODEC", value_parser = ["zstd"], ignore_case = true)]
     compress: Option<String>,
     /// Encrypt to this age public key, or to those in this file
-    #[arg(long, value_name = "RECIPIENT")]
+    #[arg(long, value_name = "RECIPIENT", value_parser = parse_recipient)]
     encrypt_to: Vec<String>,
     /// Read a second time what offers no checksum, or fail it
     #[arg(long)]
@@ -49,6 +49,11 @@ pub struct PackArgs {
     web: WebArgs,
 }
 
+fn parse_recipient(text: &str) -> Result<String, String> {
+    let path = crate::options::resolve(text);
+    Ok(path.to_str().filter(|_| path.is_file()).unwrap_or(text).into())
+}
+
 fn parse_volume_size(text: &str) -> Result<u64, String> {
     parse_size(text).and_then(|size| if size >= 16 << 10 { Ok(size) } else { Err("give at least 16KiB".into()) })
 }
@@ -62,7 +67,7 @@ pub struct UnpackArgs {
     #[arg(value_name = "DST", value_parser = LocationParser)]
     target: Location,
     /// A file of age secret keys
-    #[arg(long, short, value_name = "FILE")]
+    #[arg(long, short, value_name = "FILE", value_parser = crate::options::file())]
     identity: Vec<PathBuf>,
     #[command(flatten)]
     replacing: ReplaceArgs,

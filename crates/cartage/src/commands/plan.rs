@@ -1,6 +1,9 @@
 use std::path::PathBuf;
 
-use job::{Amount, Ending};
+use job::{
+    Amount, Ending,
+    units::{show_bytes, show_count},
+};
 use objects::{
     Places, Purpose,
     plan::{Costs, Forecast, Group, Plan, PlanOptions, Prices},
@@ -9,12 +12,13 @@ use serde_json::json;
 use store::{Error, Location, Result, Time};
 
 use crate::{
+    fleet::Role,
     options::{LocationParser, RuleArgs},
     output::{Exit, Output, printable, show_amount},
     progress, replay,
     running::{Conclusion, Running},
     session::{Session, SessionArgs},
-    units::{parse_deadline, parse_size, parse_speed, show_bytes, show_count},
+    units::{parse_size, parse_speed},
 };
 
 const ROWS_SHOWN: usize = 12;
@@ -39,9 +43,6 @@ pub struct Args {
     /// Read every object, and work out the ETag that the target will give it
     #[arg(long)]
     etags: bool,
-    /// When the migration must be over: a date, or a time from now
-    #[arg(long, value_name = "DATE", value_parser = parse_deadline)]
-    deadline: Option<Time>,
     /// What one worker was measured to move, such as 400MB/s or 5Gbit/s
     #[arg(long, value_name = "RATE", requires = "deadline", value_parser = parse_speed)]
     rate: Option<u64>,
@@ -49,7 +50,7 @@ pub struct Args {
     #[arg(long, value_name = "RATE", requires = "deadline", value_parser = parse_speed)]
     link: Option<u64>,
     /// A price table to use in place of the built-in one, which each plan saves as plan/prices.json
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::options::file())]
     prices: Option<PathBuf>,
     /// The source's provider in the price table [default: by its endpoint, or else aws]
     #[arg(long, value_name = "NAME")]
@@ -99,13 +100,23 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
         source: session.source.clone(),
         command,
     };
+    if let Role::Work(order) = &args.session.run.role {
+        return order.fill(
+            &session,
+            &route,
+            Plan::lister(&route.folder, &route.targets[0], options, session.pacer.clone()).await?,
+        );
+    }
+    if let Some(exit) = session.submit(&route, false).await? {
+        return Ok(exit);
+    }
     let running = Running::open(&session, &route, false).await?;
     let conclusion = async {
         if options.command.is_none() {
             options.command = job::Status::read(route.folder.clone()).await?.and_then(|status| status.command);
         }
         let making = Plan::make(&running.job, &route.spec, &route.targets, options, running.options.clone());
-        let plan = match progress::show_while(output, &running.options.progress, making).await? {
+        let plan = match progress::show_while(output, || running.options.progress.read(), making).await? {
             Ok(plan) => plan,
             Err(report) => return Ok(report.into()),
         };
@@ -113,6 +124,8 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
             args.link.or(args.rate.filter(|_| sources.iter().all(|source| matches!(source, Location::Local(_)))));
         let bytes = plan.tally.all.bytes + plan.tally.second_read.bytes;
         let forecast = args
+            .session
+            .run
             .deadline
             .map(|deadline| Forecast::new(bytes, (deadline.seconds - now.seconds).max(1) as u64, args.rate, link));
         if output.json {

@@ -1,3 +1,4 @@
+use job::units::show_bytes;
 use objects::probe::{Findings, Writing, probe};
 use serde_json::{Value, json};
 use store::{Abilities, Error, Location, Result};
@@ -8,7 +9,7 @@ use crate::{
     options::LocationParser,
     output::{Exit, Output, printable},
     running::watch_signals,
-    units::{parse_size, show_bytes},
+    units::parse_size,
 };
 
 #[derive(clap::Args)]

@@ -1,6 +1,6 @@
 //! `release`, and `move`, which is a copy and then a release.
 
-use job::{Ending, Report, pace::Direction};
+use job::{Ending, Report, pace::Direction, units::show_bytes};
 use objects::{Filter, Outcome, Purpose, ReleaseOptions};
 use serde_json::json;
 use store::{Error, Location, Result};
@@ -8,12 +8,12 @@ use store::{Error, Location, Result};
 use super::copy;
 use crate::{
     job_folders::Found,
-    options::{JobStoreArgs, LimitArgs, LocationParser, StoreArgs},
+    options::{JobStoreArgs, LimitArgs, LocationParser, RunArgs, StoreArgs},
     output::{Exit, Output, show_amount, with_totals},
-    replay::Settings,
+    replay::{self, Settings},
     running::{Conclusion, Running},
     session::{Route, Session},
-    units::{Cutoff, parse_cutoff, show_bytes},
+    units::{Cutoff, parse_cutoff},
 };
 
 #[derive(clap::Args)]
@@ -45,7 +45,7 @@ impl DeletionArgs {
 pub struct Args {
     /// A name from `cartage jobs`, or the location that --job gave
     #[arg(value_parser = LocationParser)]
-    job: Location,
+    pub job: Location,
     /// Say what would be deleted, and change nothing
     #[arg(long)]
     dry_run: bool,
@@ -53,6 +53,8 @@ pub struct Args {
     deletion: DeletionArgs,
     #[command(flatten)]
     job_store: JobStoreArgs,
+    #[command(flatten)]
+    pub run: RunArgs,
     #[command(flatten)]
     stores: StoreArgs,
     #[command(flatten)]
@@ -78,19 +80,24 @@ pub async fn run_move(args: MoveArgs, output: &Output) -> Result<Exit> {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
-    let Found { location, folder, status } =
+    let Found { location, status } =
         Found::open(&args.job, &args.job_store, Some((&args.stores, &args.limits))).await?;
     let settings =
-        Settings::of(&status, None, &*folder, location, (&args.stores, &args.limits, &args.job_store)).await?;
+        Settings::of(&status, None, location, (&args.stores, &args.limits, &args.job_store, &args.run)).await?;
     let session = Session::new(&settings.session, Direction::Down, output)?;
-    let (route, options) = (settings.route(&session, &status).await?, args.deletion.options(args.dry_run));
-    if status.pass == 0 {
+    let route = Route { passing_command: replay::this_command([]), ..settings.route(&session, &status).await? };
+    let options = args.deletion.options(args.dry_run);
+    if status.pass() == 0 {
         return Err(Error::failed("the job has copied nothing yet"));
+    }
+    let work = work(&session, &route, options)?;
+    if let Some(exit) = session.hand_over(&route, &work).await? {
+        return Ok(exit);
     }
     let mut running = Running::open(&session, &route, args.dry_run).await?;
     let conclusion = async {
         check(&session, &route, &running, Some(options)).await?;
-        let report = running.run_and_list(work(&session, &route, options)?).await?;
+        let report = running.run_and_list(work).await?;
         let still_billed_bytes = still_billed(&route, &report, output).await;
         Ok(Conclusion { extra: json!({ "still_billed_bytes": still_billed_bytes }), ..report.into() })
     };
@@ -115,8 +122,7 @@ pub async fn check(
     options: Option<ReleaseOptions>,
 ) -> Result<()> {
     // The job remembers only its copy, and to resume that would drop the release unnoticed.
-    if options.is_none() && crate::replay::is_under_way() && objects::ObjectJob::is_in_mid_release(&running.job).await?
-    {
+    if options.is_none() && replay::is_under_way() && objects::ObjectJob::is_in_mid_release(&running.job).await? {
         return Err(Error::usage("the job was stopped during a release").hint("run `cartage release` again"));
     }
     let Some(options) = options else { return Ok(()) };

@@ -57,9 +57,12 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
             catalog.buckets.push(args.job_store.access(Default::default(), &Default::default()).open(&root).await?);
         }
         let receipts = job.status.latest_receipts(COLUMNS, scratch.path()).await?;
-        let plan = Plan::read(&*job.folder).await?;
-        let planned =
-            plan.iter().flat_map(Plan::files).map(|name| format!("{}{name}", job.folder.address().root)).collect();
+        let plan = Plan::read(&*job.status.folder).await?;
+        let planned = plan
+            .iter()
+            .flat_map(Plan::files)
+            .map(|name| format!("{}{name}", job.status.folder.address().root))
+            .collect();
         for (name, mut files, empty) in
             [("receipts", receipts.locations(), receipts.empty_file()?), ("plan", planned, Plan::empty_file()?)]
         {

@@ -1,5 +1,5 @@
 use futures_util::TryStreamExt;
-use job::Status;
+use job::{Status, units::show_bytes};
 use objects::{COLUMNS, Outcome, plan::Plan};
 use serde_json::{Value, json};
 use store::Result;
@@ -8,7 +8,6 @@ use crate::{
     job_folders::{Found, JobArgs},
     output::{Exit, Output, printable},
     progress,
-    units::show_bytes,
 };
 
 #[derive(clap::Args)]
@@ -29,22 +28,12 @@ fn parse_outcome(text: &str) -> Result<String, String> {
     }
 }
 
-pub fn state(status: &Status) -> &'static str {
-    match (&status.runner, status.finished) {
-        (Some(_), _) if status.control.paused => "paused",
-        (Some(_), _) => "running",
-        (None, _) if status.pass == 0 => "planned",
-        (None, true) => "finished",
-        (None, false) => "stopped",
-    }
-}
-
 /// The fields that `status` and `jobs` share.
 pub fn fields(name: &str, status: &Status) -> Value {
-    let Status { spec, reading, .. } = status;
+    let (spec, reading) = (&status.spec, status.reading());
     json!({
         "job": name, "kind": spec.kind, "sources": spec.sources, "target": spec.target, "selection": spec.selection,
-        "state": state(status), "runner": status.runner, "pass": status.pass, "updated": status.updated.map(|time| time.to_string()),
+        "state": status.standing().name(), "runner": status.runner, "cluster": status.cluster(), "pass": status.pass(), "updated": status.updated().map(|time| time.to_string()),
         "items_found": reading.expected.items, "bytes_found": reading.expected.bytes, "all_found": reading.all_found,
         "bytes_per_second": reading.bytes_per_second, "bwlimit": status.control.bwlimit, "max_rate": status.control.max_rate,
     })
@@ -59,7 +48,8 @@ pub fn route(status: &Status) -> String {
 }
 
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
-    let Found { folder, status, .. } = args.job.open().await?;
+    let Found { status, .. } = args.job.open().await?;
+    let folder = &status.folder;
     if !args.list.is_empty() {
         list(&status, &args.list, output).await?;
     }
@@ -69,15 +59,16 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
                 .trim_end(),
         );
     }
-    let by = status.runner.as_ref().map(|runner| format!(" on {runner}")).unwrap_or_default();
-    let headline = format!("{}{by}, pass {}: {}", state(&status), status.pass, progress::describe(&status.reading));
+    let by = status.cluster().or(status.runner.as_deref()).map(|runner| format!(" on {runner}")).unwrap_or_default();
+    let headline =
+        format!("{}{by}, pass {}: {}", status.standing().name(), status.pass(), progress::describe(&status.reading()));
     let mut fields = fields(&args.job.job.to_string(), &status);
     let mut notes: Vec<_> = status.control.bwlimit.iter().map(|rate| format!("throttled to {rate}")).collect();
     notes.extend(
         status.control.max_rate.filter(|&rate| rate > 0.0).map(|rate| format!("throttled to {rate} requests a second")),
     );
-    if let Some(plan) = Plan::read(&*folder).await? {
-        let done = Plan::waves_done(&*folder).await?;
+    if let Some(plan) = Plan::read(&**folder).await? {
+        let done = Plan::waves_done(&**folder).await?;
         let bytes: u64 =
             plan.waves.iter().filter(|wave| done.contains_key(&wave.number)).map(|wave| wave.amount.bytes).sum();
         notes.push(format!(
@@ -90,7 +81,7 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
         (fields["waves"], fields["waves_done"]) = (plan.waves.len().into(), done.len().into());
     }
     notes.iter().filter(|_| !output.json).for_each(|note| output.result(printable(note)));
-    output.summary(&headline, &status.totals, fields);
+    output.summary(&headline, status.totals(), fields);
     Ok(Exit::Done)
 }
 

@@ -38,7 +38,7 @@ pub struct ReachArgs {
 
 impl ReachArgs {
     pub fn open(&self, output: &Output) -> Result<(Access, Arc<Pacer>)> {
-        let pacer = self.limits.pacer(Direction::Down, output);
+        let pacer = self.limits.pacer(Direction::Down, None, output);
         Ok((self.place.access(&self.limits.context(&pacer))?, pacer))
     }
 }

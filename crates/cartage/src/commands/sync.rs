@@ -67,6 +67,9 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     };
     let work =
         session.work(route.targets.clone(), args.session.filters.filter()?, Purpose::Copy(options), tuning.clone())?;
+    if let Some(exit) = session.hand_over(&route, &work).await? {
+        return Ok(exit);
+    }
     let mut running = Running::open(&session, &route, args.dry_run).await?;
     let conclusion = async {
         let mut report = running.run(work).await?;

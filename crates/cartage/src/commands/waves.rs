@@ -39,8 +39,8 @@ pub async fn run(args: &Args, job: &Location, then_release: Option<ReleaseOption
         );
     }
     let (now, command) = (&args.session, replay::this_command([]));
-    let Found { location, folder, status } = Found::open(job, &now.job_store, Some((&now.stores, &now.limits))).await?;
-    let plan = Plan::read(&*folder)
+    let Found { location, status } = Found::open(job, &now.job_store, Some((&now.stores, &now.limits))).await?;
+    let plan = Plan::read(&*status.folder)
         .await?
         .ok_or_else(|| Error::failed(format!("{job} has no plan")).hint("make one with `cartage plan`"))?;
     if let Some(last) = args
@@ -53,13 +53,17 @@ pub async fn run(args: &Args, job: &Location, then_release: Option<ReleaseOption
         return Err(Error::usage(format!("there is no wave {last}: the plan has {}", plan.waves.len())));
     }
     let settings =
-        Settings::of(&status, Some(&plan), &*folder, location, (&now.stores, &now.limits, &now.job_store)).await?;
+        Settings::of(&status, Some(&plan), location, (&now.stores, &now.limits, &now.job_store, &now.run)).await?;
     let session = Session::new(&settings.session, settings.direction(&status), output)?;
     let route = Route { command, ..settings.route(&session, &status).await? };
+    let (purpose, tuning) = (args.purpose(&settings.rules), session.tuning(&settings.rules, args.part_size));
+    let whole = session.work(route.targets.clone(), Filter::default(), purpose.clone(), tuning.clone())?;
+    if let Some(exit) = session.hand_over(&route, &whole).await? {
+        return Ok(exit);
+    }
     let mut running = Running::open(&session, &route, args.dry_run).await?;
     let conclusion = async {
         release::check(&session, &route, &running, then_release).await?;
-        let (purpose, tuning) = (args.purpose(&settings.rules), session.tuning(&settings.rules, args.part_size));
         let copied = run_waves(&session, &route, &mut running, &plan, args.wave.as_ref(), (purpose, tuning)).await?;
         release::after_copy(&session, &route, &mut running, copied, then_release).await
     };
@@ -75,7 +79,8 @@ async fn run_waves(
     choice: Option<&WaveChoice>,
     (purpose, tuning): (Purpose, Tuning),
 ) -> Result<Conclusion> {
-    let (mut done, open) = (Plan::waves_done(&*route.folder).await?, ObjectJob::open_wave(&running.job).await?);
+    let (mut done, open) =
+        (Plan::waves_done(&*route.folder).await?, ObjectJob::wave_of(running.job.open_root().await?)?);
     let is_chosen = |number: u32| choice.is_none_or(|choice| choice.0.iter().any(|range| range.contains(&number)));
     let mut waves: Vec<_> =
         plan.waves.iter().filter(|wave| is_chosen(wave.number) || Some(wave.number) == open).collect();

@@ -1,6 +1,6 @@
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
-use job::pace::{Bandwidth, Direction, Limits, Pacer};
+use job::pace::{Bandwidth, Direction, Limits, Pacer, parse_rate};
 use store::{Context, MIB, Retry, transport::Settings};
 
 use crate::{
@@ -42,12 +42,8 @@ pub struct LimitArgs {
     #[arg(long, value_name = "TIME", default_value = "5s", value_parser = parse_duration)]
     pub drive_wait: Duration,
     /// Also trust the certificate authorities in this PEM file
-    #[arg(long, value_name = "FILE", help_heading = "Stores")]
+    #[arg(long, value_name = "FILE", help_heading = "Stores", value_parser = crate::options::file())]
     ca_file: Vec<PathBuf>,
-}
-
-pub fn parse_rate(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|rate| (0.001..1e9).contains(rate)).ok_or_else(|| "write a number from 0.001 up".into())
 }
 
 fn parse_memory(text: &str) -> Result<u64, String> {
@@ -67,7 +63,8 @@ impl LimitArgs {
         self
     }
 
-    pub fn pacer(&self, direction: Direction, output: &Output) -> Arc<Pacer> {
+    /// `outer` is a worker's own cap.
+    pub fn pacer(&self, direction: Direction, outer: Option<Arc<Pacer>>, output: &Output) -> Arc<Pacer> {
         let bandwidth = self.bwlimit.clone().unwrap_or_default();
         let limits = Limits {
             max_concurrency: self.concurrency.into(),
@@ -75,6 +72,7 @@ impl LimitArgs {
             direction,
             requests_per_second: self.max_rate,
             budget_bytes: self.max_bytes,
+            outer,
         };
         let output = output.clone();
         Pacer::new(limits, move |message| output.log(&format!("warning: {message}")))

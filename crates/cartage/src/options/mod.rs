@@ -3,20 +3,49 @@
 mod filters;
 mod limits;
 mod rules;
+mod run;
 mod stores;
 mod transforms;
 mod web;
 
-use std::{ffi::OsStr, path::Path};
+use std::{
+    cell::RefCell,
+    ffi::OsStr,
+    path::{Path, PathBuf},
+};
 
-use clap::{builder::TypedValueParser, error::ErrorKind};
+use clap::{
+    builder::{PathBufValueParser, TypedValueParser},
+    error::ErrorKind,
+};
 pub use filters::FilterArgs;
-pub use limits::{LimitArgs, parse_rate};
+pub use limits::LimitArgs;
 pub use rules::{ItemArgs, RuleArgs, parse_hash, parse_part_size};
+pub use run::RunArgs;
 use store::{Error, Location};
 pub use stores::{JobStoreArgs, PlaceArgs, StoreArgs, nth_access};
 pub use transforms::TransformArgs;
 pub use web::{Fetching, WebArgs};
+
+thread_local! {
+    static BASE: RefCell<PathBuf> = const { RefCell::new(PathBuf::new()) };
+}
+
+/// Runs `parse` with relative paths taken to be from `folder`. A worker has many jobs, and only one working folder.
+pub fn from_folder<T>(folder: &Path, parse: impl FnOnce() -> T) -> T {
+    BASE.set(folder.into());
+    let parsed = parse();
+    BASE.take();
+    parsed
+}
+
+pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
+    BASE.with_borrow(|base| base.join(path))
+}
+
+pub fn file() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(resolve)
+}
 
 /// Unlike clap's own parsers it never repeats what was typed, which may hold a password.
 #[derive(Clone)]
@@ -28,6 +57,9 @@ impl TypedValueParser for LocationParser {
     fn parse_ref(&self, _: &clap::Command, _: Option<&clap::Arg>, text: &OsStr) -> Result<Location, clap::Error> {
         let location = text.to_str().map_or_else(|| Ok(Location::Local(text.into())), str::parse);
         location
+            .map(
+                |location| if let Location::Local(path) = location { Location::Local(resolve(path)) } else { location },
+            )
             .and_then(refuse_mistyped_remote)
             .map_err(|error| clap::Error::raw(ErrorKind::InvalidValue, format!("{error}\n")))
     }

@@ -73,10 +73,10 @@ pub struct StoreArgs {
     #[arg(long, value_name = "ID", conflicts_with = "dst_sse_c_key_file")]
     sse_kms_key_id: Option<String>,
     /// The customer key that the source is encrypted with: 32 bytes, raw or base64
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::options::file())]
     src_sse_c_key_file: Option<PathBuf>,
     /// The customer key for the target
-    #[arg(long, value_name = "FILE", conflicts_with = "sse")]
+    #[arg(long, value_name = "FILE", conflicts_with = "sse", value_parser = crate::options::file())]
     dst_sse_c_key_file: Option<PathBuf>,
     /// Whether local sources are on spinning disks, to be read one file at a time [default: as the system says]
     #[arg(long, value_name = "yes|no", value_parser = clap::builder::BoolishValueParser::new(), hide_possible_values = true)]
@@ -92,13 +92,13 @@ pub struct StoreArgs {
 #[command(next_help_heading = "Stores")]
 struct SshArgs {
     /// The private key for sftp:// [default: as ssh chooses]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::options::file())]
     ssh_key: Option<PathBuf>,
     /// The host keys to trust for sftp:// [default: ssh's own]
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::options::file())]
     known_hosts: Option<PathBuf>,
     /// A file to use in place of ~/.ssh/config
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::options::file())]
     ssh_config: Option<PathBuf>,
 }
 
@@ -138,7 +138,7 @@ pub struct PlaceArgs {
     #[arg(long)]
     requester_pays: bool,
     /// The customer key that the objects are encrypted with: 32 bytes, raw or base64
-    #[arg(long, value_name = "FILE", aliases = ["src-sse-c-key-file", "dst-sse-c-key-file"])]
+    #[arg(long, value_name = "FILE", aliases = ["src-sse-c-key-file", "dst-sse-c-key-file"], value_parser = crate::options::file())]
     sse_c_key_file: Option<PathBuf>,
     #[command(flatten)]
     ssh: SshArgs,
@@ -262,6 +262,11 @@ pub struct JobStoreArgs {
 }
 
 impl JobStoreArgs {
+    pub fn arguments(&self) -> Vec<String> {
+        let options = [("endpoint", &self.job_endpoint), ("profile", &self.job_profile)];
+        options.into_iter().filter_map(|(name, value)| Some(format!("--job-{name}={}", value.as_ref()?))).collect()
+    }
+
     pub fn override_with(&mut self, now: &Self) {
         override_each([&mut self.job_endpoint, &mut self.job_profile], [&now.job_endpoint, &now.job_profile]);
     }

@@ -26,7 +26,7 @@ pub struct WebArgs {
     #[arg(long, value_name = "VARIABLE", conflicts_with = "token_file")]
     token_env: Option<String>,
     /// Send the bearer token in this file, which is read again if the token is refused
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::options::file())]
     token_file: Option<PathBuf>,
     /// Send the bearer token that this shell command prints, which is run again if the token is refused
     #[arg(long, value_name = "COMMAND", conflicts_with_all = ["token_env", "token_file"])]
@@ -35,7 +35,7 @@ pub struct WebArgs {
     #[arg(long, value_name = "VARIABLE")]
     header_env: Vec<String>,
     /// Send the `Name: value` lines in this file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", value_parser = crate::options::file())]
     header_file: Vec<PathBuf>,
     /// A server that may have the token and headers [default: the only one]
     #[arg(long, value_name = "URL", value_parser = LocationParser)]

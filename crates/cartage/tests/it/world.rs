@@ -132,6 +132,14 @@ impl Running {
         self.logs.iter().any(|log| fs::read_to_string(log).unwrap().contains(text))
     }
 
+    pub fn first_line(&self) -> Value {
+        serde_json::from_str(fs::read_to_string(&self.logs[0]).unwrap().lines().next().unwrap()).unwrap()
+    }
+
+    pub fn stderr(&self) -> String {
+        fs::read_to_string(&self.logs[1]).unwrap()
+    }
+
     pub fn finish(mut self) -> Run {
         wait_until(|| self.child.try_wait().unwrap().is_some());
         Run::new(self.child.wait().unwrap().code(), fs::read(&self.logs[0]).unwrap(), &fs::read(&self.logs[1]).unwrap())
@@ -146,7 +154,7 @@ impl Drop for Running {
 
 #[track_caller]
 pub fn wait_until(mut condition: impl FnMut() -> bool) {
-    let deadline = Instant::now() + Duration::from_secs(120);
+    let deadline = Instant::now() + Duration::from_secs(50);
     while !condition() {
         assert!(Instant::now() < deadline, "it never happened");
         std::thread::sleep(Duration::from_millis(10));

@@ -30,6 +30,8 @@ pub struct Limits {
     pub requests_per_second: Option<f64>,
     /// The most that one run may read.
     pub budget_bytes: Option<u64>,
+    /// A worker's own cap on bytes, which all its jobs share.
+    pub outer: Option<Arc<Pacer>>,
 }
 
 impl Default for Limits {
@@ -40,8 +42,18 @@ impl Default for Limits {
             direction: Direction::Both,
             requests_per_second: None,
             budget_bytes: None,
+            outer: None,
         }
     }
+}
+
+pub fn parse_rate(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|rate| (0.001..1e9).contains(rate)).ok_or_else(|| "write a number from 0.001 up".into())
+}
+
+/// The same, or `off`, which is 0.
+pub fn parse_max_rate(text: &str) -> Result<f64, String> {
+    if text.eq_ignore_ascii_case("off") || text == "0" { Ok(0.0) } else { parse_rate(text) }
 }
 
 /// The limits as they stand, after what `control.json` says.
@@ -50,11 +62,15 @@ struct Steering {
     paused: bool,
     bandwidth: Bandwidth,
     requests_per_second: Option<f64>,
+    /// The part of each limit that is this process's. With none it waits for one.
+    share: f64,
 }
 
 pub struct Pacer {
     limits: Limits,
     steering: watch::Sender<Steering>,
+    /// What the steering was made from.
+    control: Mutex<Control>,
     budget: Option<Budget>,
     slots: Arc<Semaphore>,
     /// The level, and how many slots exist. A cut takes slots away as they come back.
@@ -78,9 +94,11 @@ impl Pacer {
             paused: false,
             bandwidth: limits.bandwidth.clone(),
             requests_per_second: limits.requests_per_second,
+            share: 1.0,
         };
         Arc::new(Self {
             steering: watch::Sender::new(steering),
+            control: Mutex::default(),
             budget: limits.budget_bytes.map(Budget::new),
             limits,
             slots: Arc::new(Semaphore::new(slots)),
@@ -112,12 +130,25 @@ impl Pacer {
 
     /// The limit on bytes a second at this moment, if there is one.
     pub fn bytes_per_second(&self) -> Option<u64> {
+        let shared =
+            self.job_bytes_per_second().map(|limit| (limit as f64 * self.steering.borrow().share).max(1.0) as u64);
+        shared.into_iter().chain(self.worker_bytes_per_second()).min()
+    }
+
+    fn job_bytes_per_second(&self) -> Option<u64> {
         self.steering.borrow().bandwidth.limit_now(self.limits.direction)
+    }
+
+    pub(crate) fn worker_bytes_per_second(&self) -> Option<u64> {
+        self.limits.outer.as_ref()?.job_bytes_per_second()
     }
 
     /// Waits until `bytes` more fit under the limit.
     pub async fn spend_bytes(&self, bytes: u64) {
-        self.await_turn(&self.bytes_booked_until, || Some(bytes as f64 / self.bytes_per_second()? as f64)).await
+        for pacer in std::iter::once(self).chain(self.limits.outer.as_deref()) {
+            let seconds = || Some(bytes as f64 / pacer.job_bytes_per_second()? as f64);
+            pacer.await_turn(&pacer.bytes_booked_until, seconds).await
+        }
     }
 
     /// `seconds` is what the work takes at the present limit. A new one applies at once, also to those who are waiting.
@@ -125,7 +156,9 @@ impl Pacer {
         loop {
             self.unpaused().await;
             let Some(seconds) = seconds() else { return };
-            let (mut steering, delay) = (self.steering.subscribe(), book(booked_until, seconds));
+            let mut steering = self.steering.subscribe();
+            let share = steering.borrow().share;
+            let delay = if share > 0.0 { book(booked_until, seconds / share) } else { Duration::MAX };
             if delay.is_zero() || tokio::time::timeout(delay, steering.changed()).await.is_err() {
                 return;
             }
@@ -146,15 +179,25 @@ impl Pacer {
         }
     }
 
+    pub(crate) fn control(&self) -> Control {
+        self.control.lock().clone()
+    }
+
     pub(crate) fn steer(&self, control: &Control) {
+        self.steer_share(control, 1.0);
+    }
+
+    pub(crate) fn steer_share(&self, control: &Control, share: f64) {
+        self.control.lock().clone_from(control);
         let bandwidth = control.bwlimit.as_ref().and_then(|text| text.parse().ok());
         let wanted = Steering {
             paused: control.paused,
             bandwidth: bandwidth.unwrap_or_else(|| self.limits.bandwidth.clone()),
             requests_per_second: control.max_rate.or(self.limits.requests_per_second).filter(|&rate| rate > 0.0),
+            share,
         };
         if *self.steering.borrow() != wanted {
-            if wanted.paused {
+            if wanted.paused && !self.steering.borrow().paused {
                 (self.warn)("the job is paused, until `cartage resume`");
             }
             (*self.bytes_booked_until.lock(), *self.requests_booked_until.lock()) = (Instant::now(), Instant::now());

@@ -8,7 +8,9 @@ use store::{Position, Result, Store, is_reserved};
 
 use super::{Receipt, ReceiptFile, Receipts, Stamp, Totals, files::Writer};
 use crate::{
+    fleet::Serial,
     frame, journal,
+    snapshot::Tenure,
     sort::{Sorted, Sorter},
     state::{Event, Segment, State},
 };
@@ -47,17 +49,18 @@ pub(super) fn text_bytes(receipt: &Receipt) -> usize {
 
 /// Returns the new state, which is by then durable. If no task is open, that ends the pass.
 pub(crate) async fn compact(
-    folder: &Arc<dyn Store>,
+    tenure: &Tenure,
     mut state: State,
     old: &Receipts,
     columns: &'static [&'static str],
     scratch: &Path,
 ) -> Result<State> {
-    (state.files, state.totals) = merge(&**folder, &state, old, columns, scratch, None).await?;
+    (state.files, state.totals) = merge(&*tenure.folder, &state, old, columns, scratch, None).await?;
     state.finished = state.tasks.is_empty();
     state.uncompacted.start = state.uncompacted.end;
-    journal::save_snapshot(&**folder, frame::encode(&state)?).await?;
-    remove_unused(&**folder, &state).await?;
+    state.problems.clear();
+    tenure.save(frame::encode(&state)?).await?;
+    remove_unused(&*tenure.folder, &state).await?;
     Ok(state)
 }
 
@@ -72,7 +75,8 @@ pub(crate) async fn merge(
     elsewhere: Option<&dyn Store>,
 ) -> Result<(Vec<ReceiptFile>, Totals)> {
     let mut new = Latest::new(sort_journal(folder, state, scratch).await?)?;
-    let mut writer = Writer::new(elsewhere.unwrap_or(folder), columns, state.uncompacted.end);
+    let mut writer =
+        Writer::new(elsewhere.unwrap_or(folder), columns, state.uncompacted.end, &state.opening.problem_outcomes);
     let mut totals = Totals::default();
     let mut count = |receipt: Receipt| {
         if receipt.stamp.pass >= state.counted_from_pass {
@@ -148,9 +152,10 @@ async fn sort_journal(folder: &dyn Store, state: &State, scratch: &Path) -> Resu
     sorting.await??.finish()
 }
 
-fn add_receipts(mut sorter: Sorter<Stamped>, segment: Segment) -> Result<Sorter<Stamped>> {
-    let worker: Arc<str> = segment.worker.into();
-    for entry in segment.entries {
+fn add_receipts(mut sorter: Sorter<Stamped>, mut segment: Segment) -> Result<Sorter<Stamped>> {
+    let own: Arc<str> = segment.worker.as_str().into();
+    for entry in std::mem::take(&mut segment.entries) {
+        let worker = if segment.is_coordinating { segment.worker_of(&entry).into() } else { own.clone() };
         for event in entry.events {
             let Event::Record { receipt, .. } = event else { continue };
             let heap_bytes = size_of::<Receipt>() + 32 * receipt.details.len() + text_bytes(&receipt);
@@ -169,17 +174,17 @@ fn add_receipts(mut sorter: Sorter<Stamped>, segment: Segment) -> Result<Sorter<
 /// Goes by a listing, so that it also removes what a killed compaction left.
 async fn remove_unused(folder: &dyn Store, state: &State) -> Result<()> {
     let in_use: HashSet<_> = state.tasks.values().map(|task| task.segment).collect();
-    let kept: HashSet<_> = state.files.iter().map(|file| file.name.as_str()).collect();
+    let kept: HashSet<_> = state.files.iter().flat_map(|file| [file.name.clone(), file.problems_name()]).collect();
     let is_unused = |key: &str| match key.split_once('/') {
-        Some(("journal" | "receipts", name)) if is_reserved(name) => true,
+        Some(("journal" | "receipts" | "work", name)) if is_reserved(name) => true,
         Some(("journal", number)) => {
             number.parse().is_ok_and(|number| number < state.uncompacted.end && !in_use.contains(&number))
         }
         Some(("receipts", name)) => {
-            let generation = name.strip_suffix(".parquet").and_then(|name| name.split_once('-')?.0.parse::<u64>().ok());
+            let generation = name.split_once('-').and_then(|(generation, _)| generation.parse::<u64>().ok());
             generation.is_some_and(|generation| generation < state.uncompacted.end) && !kept.contains(key)
         }
-        _ => false,
+        _ => Serial::of_key(key).is_some_and(|(serial, _)| serial.attempt <= state.attempt),
     };
     let entries = folder.list(Position::Start).map_ok(|page| stream::iter(page.entries).map(Ok)).try_flatten();
     entries

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use tokio::task::JoinHandle;
 
-use super::{Receipt, Stamp};
+use super::{Problem, Receipt, Stamp};
 use crate::{FORMAT, frame, journal::read_checked};
 
 const ROWS_PER_FILE: usize = 32_768;
@@ -30,7 +30,23 @@ pub(crate) struct ReceiptFile {
     pub last_key: String,
     pub newest_pass: u32,
     pub rows: u64,
+    pub has_problems: bool,
     checksum: Checksum,
+}
+
+impl ReceiptFile {
+    fn check(&self, bytes: Bytes) -> Result<Bytes> {
+        match Checksum::of(Algorithm::Crc32c, &bytes) == self.checksum {
+            true => Ok(bytes),
+            false => {
+                Err(Error::new(ErrorKind::Corrupt, "these receipts are damaged").hint("move the job's folder away"))
+            }
+        }
+    }
+
+    pub fn problems_name(&self) -> String {
+        self.name.replace(".parquet", ".problems")
+    }
 }
 
 /// A file's rows, column by column. Only those that are asked for become receipts.
@@ -176,6 +192,16 @@ impl Receipts {
         self.files.iter().map(|file| format!("{}{}", self.folder.address().root, file.name)).collect()
     }
 
+    /// Each file's name, number of rows and SHA-256.
+    pub async fn digests(&self) -> Result<Vec<(String, u64, Checksum)>> {
+        let mut digests = Vec::new();
+        for file in &self.files {
+            let digest = |bytes: Bytes| file.check(bytes).map(|bytes| Checksum::of(Algorithm::Sha256, &bytes));
+            digests.push((file.name.clone(), file.rows, read_checked(&*self.folder, &file.name, digest).await?));
+        }
+        Ok(digests)
+    }
+
     /// A Parquet file with the columns of these receipts, and no rows.
     pub fn empty_file(&self) -> Result<Bytes> {
         Rows { details: self.columns.iter().map(|_| Texts::default()).collect(), ..Rows::default() }
@@ -196,12 +222,7 @@ impl Receipts {
             return Ok(rows.clone());
         }
         let file = &self.files[index];
-        let decode = |bytes: Bytes| match Checksum::of(Algorithm::Crc32c, &bytes) == file.checksum {
-            true => Rows::decode(bytes, self.columns),
-            false => {
-                Err(Error::new(ErrorKind::Corrupt, "these receipts are damaged").hint("move the job's folder away"))
-            }
-        };
+        let decode = |bytes| Rows::decode(file.check(bytes)?, self.columns);
         let rows = Arc::new(read_checked(&*self.folder, &file.name, decode).await?);
         cache.push_front((index, rows.clone()));
         cache.truncate(CACHED_FILES);
@@ -209,26 +230,39 @@ impl Receipts {
     }
 }
 
+type Encoded = (ReceiptFile, Bytes, Vec<Problem>);
+
 /// Writes receipts that come in key order.
 pub(super) struct Writer<'a> {
     folder: &'a dyn Store,
     columns: &'static [&'static str],
     generation: u64,
     rows: Rows,
+    problem_outcomes: &'a [String],
+    problems: Vec<Problem>,
     text_bytes: usize,
     /// The last file, which another thread encodes while the next is gathered.
-    encoding: Option<JoinHandle<Result<(ReceiptFile, Bytes)>>>,
+    encoding: Option<JoinHandle<Result<Encoded>>>,
     files: Vec<ReceiptFile>,
 }
 
 impl<'a> Writer<'a> {
-    pub fn new(folder: &'a dyn Store, columns: &'static [&'static str], generation: u64) -> Self {
-        Self { folder, columns, generation, rows: Rows::default(), text_bytes: 0, encoding: None, files: Vec::new() }
+    pub fn new(
+        folder: &'a dyn Store,
+        columns: &'static [&'static str],
+        generation: u64,
+        problem_outcomes: &'a [String],
+    ) -> Self {
+        let (rows, problems, text_bytes, encoding, files) = Default::default();
+        Self { folder, columns, generation, rows, problem_outcomes, problems, text_bytes, encoding, files }
     }
 
     pub async fn push(&mut self, receipt: &Receipt) -> Result<()> {
         self.rows.details.resize_with(self.columns.len(), Texts::default);
         self.rows.push(receipt);
+        if self.problem_outcomes.contains(&receipt.outcome) {
+            self.problems.push(Problem::new(receipt, &receipt.stamp.worker, receipt.stamp.pass));
+        }
         self.text_bytes += super::compact::text_bytes(receipt);
         if self.rows.len() >= ROWS_PER_FILE || self.text_bytes >= TEXT_BYTES_PER_FILE {
             self.write_file().await
@@ -261,19 +295,23 @@ impl<'a> Writer<'a> {
         self.store_encoded().await?;
         let name = format!("receipts/{:012}-{:06}.parquet", self.generation, self.files.len());
         let newest_pass = rows.numbers[2].iter().max().map_or(0, |&pass| pass as u32);
-        let columns = self.columns;
+        let (columns, problems) = (self.columns, std::mem::take(&mut self.problems));
         self.text_bytes = 0;
         self.encoding = Some(tokio::task::spawn_blocking(move || {
             let bytes = rows.encode(columns)?;
             let checksum = Checksum::of(Algorithm::Crc32c, &bytes);
-            Ok((ReceiptFile { name, first_key, last_key, newest_pass, rows: last as u64 + 1, checksum }, bytes))
+            let (rows, has_problems) = (last as u64 + 1, !problems.is_empty());
+            Ok((ReceiptFile { name, first_key, last_key, newest_pass, rows, has_problems, checksum }, bytes, problems))
         }));
         Ok(())
     }
 
     async fn store_encoded(&mut self) -> Result<()> {
         let Some(encoding) = self.encoding.take() else { return Ok(()) };
-        let (file, bytes) = encoding.await??;
+        let (file, bytes, problems) = encoding.await??;
+        if file.has_problems {
+            proven::put_bytes(self.folder, &file.problems_name(), frame::encode(&problems)?, &Condition::Any).await?;
+        }
         proven::put_bytes(self.folder, &file.name, bytes, &Condition::Any).await?;
         self.files.push(file);
         Ok(())

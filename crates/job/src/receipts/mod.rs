@@ -2,6 +2,7 @@
 
 mod compact;
 mod files;
+mod problems;
 
 use std::{collections::BTreeMap, ops::AddAssign};
 
@@ -10,6 +11,7 @@ use serde::{Deserialize, Serialize};
 pub(crate) use compact::{compact, merge};
 pub(crate) use files::ReceiptFile;
 pub use files::Receipts;
+pub use problems::Problem;
 
 /// The one outcome that the engine knows: too many of these stop a job.
 pub const FAILED: &str = "failed";

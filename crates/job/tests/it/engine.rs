@@ -80,7 +80,7 @@ async fn a_job_that_never_ends_compacts_as_it_goes_and_resumes_where_it_stopped(
         assert_eq!((report.pass, report.totals.items("squared")), (1, worked));
     }
     let status = Status::read(folder(dir.path())).await.unwrap().unwrap();
-    assert_eq!((status.finished, status.runner.is_some(), status.reading.done.items), (false, false, worked));
+    assert_eq!((status.is_finished(), status.runner.is_some(), status.reading().done.items), (false, false, worked));
     assert!(status.receipts(COLUMNS).find("", &["00000600"]).await.unwrap()[0].is_some());
     assert!(std::fs::read_dir(dir.path().join("journal")).unwrap().count() < 100);
 }

@@ -102,23 +102,31 @@ impl<'a> OpenUpload<'a> {
 
     /// Takes up the saved upload if it has this layout, and else begins a new one.
     pub async fn open(&self, layout: Option<Layout>, begin: impl Future<Output = Result<Upload>>) -> Result<Progress> {
-        let saved = self.progress.lock().clone();
-        if let Some(saved) = saved.filter(|saved| layout.is_some() && saved.layout == layout)
-            && saved.upload.still_has(&saved.parts).await?
-        {
-            return Ok(saved);
-        }
-        self.abort().await?;
+        let saved = self.progress.lock().clone().filter(|saved| layout.is_some() && saved.layout == layout);
+        let bequest = match saved {
+            Some(saved) if saved.upload.is_anothers_file() => Some(saved),
+            Some(saved) if saved.upload.still_has(&saved.parts).await? => return Ok(saved),
+            _ => self.abort().await.map(|()| None)?,
+        };
         let mut commit = Commit::default();
         commit.checkpoint(self.at.slot, DOUBT_STEP, &Step::Doubt(true))?;
         self.commit_durably(commit).await?;
-        let progress = Progress { upload: begin.await?, layout: layout.clone(), parts: Vec::new(), hasher: None };
-        *self.progress.lock() = Some(progress.clone());
+        let mut progress = Progress { upload: begin.await?, layout: layout.clone(), parts: Vec::new(), hasher: None };
         let mut commit = Commit::default();
+        match &bequest {
+            Some(old) if progress.upload.inherit(&old.upload, &old.parts).await => {
+                progress = Progress { upload: progress.upload, ..old.clone() }
+            }
+            _ => _ = commit.clear(self.at.slot),
+        }
+        *self.progress.lock() = Some(progress.clone());
         commit.checkpoint(self.at.slot, 0, &Step::Begun(progress.upload.id().clone(), layout))?;
         commit.checkpoint(self.at.slot, DOUBT_STEP, &Step::Doubt(self.in_doubt))?;
         // No part goes out before the id is durable, so an upload that we lose is always an empty one.
         self.commit_durably(commit).await?;
+        if let Some(old) = bequest {
+            old.upload.abort().await?;
+        }
         Ok(progress)
     }
 

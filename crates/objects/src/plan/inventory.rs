@@ -118,7 +118,7 @@ impl Inventory {
             ),
             None => Records::open(file, "key"),
         };
-        let (mut old, mut locked, mut entries, mut chunks) = (Amount::default(), Amount::default(), Vec::new(), 0..);
+        let (mut old, mut locked, mut entries) = (Amount::default(), Amount::default(), Vec::new());
         let mut records = records.map_err(|error| error.at(&location))?.peekable();
         while let Some(record) = records.next() {
             let line = record.and_then(|record| {
@@ -137,7 +137,7 @@ impl Inventory {
             }
             if entries.len() >= CHUNK_ROWS || records.peek().is_none() {
                 let rows = listing.rows_of(task, &listing.places.origins[0], std::mem::take(&mut entries)).await?;
-                listing.write_chunk(task, 0, chunks.next().unwrap_or_default(), rows, commit).await?;
+                listing.write_chunk(0, rows, commit).await?;
             }
         }
         commit.record(count(OLD_VERSION, task, old)).record(count(LOCKED, task, locked));

@@ -5,13 +5,13 @@ use std::{sync::Arc, time::Duration};
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use job::{Amount, Commit, Kind, Next, Receipt, Task};
+use job::{Amount, Commit, Kind, Next, Receipt, Task, pace::Pacer};
 use serde::{Deserialize, Serialize};
 use store::{Condition, Entry, ErrorKind, Obstacle, Position, Result, Store, is_reserved, proven};
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{PlanOptions, inventory::Inventory};
+use super::{LISTING_FOLDER, PlanOptions, inventory::Inventory};
 use crate::{
     Origin, Places,
     batch::is_fatal,
@@ -96,6 +96,24 @@ pub(super) fn count(outcome: &str, task: &Task, amount: Amount) -> Receipt {
 }
 
 impl Listing {
+    /// `folder` is that of the job whose plan it is.
+    pub async fn new(
+        folder: &Arc<dyn Store>,
+        places: &Places,
+        options: PlanOptions,
+        pacer: Arc<Pacer>,
+    ) -> Result<Self> {
+        let mut places = places.clone();
+        places.refuse_overlap()?;
+        Ok(Self {
+            inventory: Inventory::open(&places, &options).await?,
+            resources: Resources::new(pacer, places.target.context().retry, &options.tuning),
+            folder: folder.beneath(LISTING_FOLDER),
+            options: Arc::new(options),
+            places,
+        })
+    }
+
     /// Returns `None` once it has reached the end.
     async fn list_range(
         &self,
@@ -105,7 +123,7 @@ impl Listing {
         last_commit: &mut Commit,
     ) -> Result<Option<Next>> {
         let origin = &self.places.origins[index];
-        let (mut saved, mut chunks) = task.checkpoints(0)?.pop().unwrap_or((start.clone(), 0));
+        let mut saved = task.checkpoints(0)?.pop().unwrap_or(start.clone());
         let (mut scan, mut rows, mut saved_at) = (saved.clone(), Vec::new(), Instant::now());
         let mut scanner = Scanner::new(origin, &scan, false);
         while !scan.is_done {
@@ -120,15 +138,15 @@ impl Listing {
                 ranges
                     .into_iter()
                     .try_for_each(|scan| commit.spawn_finder(&Step::Range { origin: index, scan }).map(drop))?;
-                commit.checkpoint(0, 0, &(&saved, chunks))?;
+                commit.checkpoint(0, 0, &saved)?;
                 task.commit(commit).await?;
             }
             rows.extend(self.rows_of(task, origin, entries).await?);
             if scan.is_done || rows.len() >= CHUNK_ROWS || saved_at.elapsed() > CHUNK_INTERVAL {
                 let mut commit = Commit::default();
-                self.write_chunk(task, index, chunks, std::mem::take(&mut rows), &mut commit).await?;
-                (saved, chunks, saved_at) = (scan.clone(), chunks + 1, Instant::now());
-                commit.checkpoint(0, 0, &(&saved, chunks))?;
+                self.write_chunk(index, std::mem::take(&mut rows), &mut commit).await?;
+                (saved, saved_at) = (scan.clone(), Instant::now());
+                commit.checkpoint(0, 0, &saved)?;
                 task.commit(commit).await?;
             }
         }
@@ -171,20 +189,11 @@ impl Listing {
     }
 
     /// The chunk's receipt sorts by its source and first key, and names its file.
-    pub async fn write_chunk(
-        &self,
-        task: &Task,
-        origin: usize,
-        number: u32,
-        mut rows: Vec<Row>,
-        commit: &mut Commit,
-    ) -> Result<()> {
+    pub async fn write_chunk(&self, origin: usize, mut rows: Vec<Row>, commit: &mut Commit) -> Result<()> {
         rows.sort_by(|a, b| a.entry.key.cmp(&b.entry.key));
         let (Some(first), Some(last)) = (rows.first(), rows.last()) else { return Ok(()) };
-        let name = format!(
-            "chunks/{}-{number}",
-            store::checksum::Checksum::of(store::checksum::Algorithm::Sha1, task.id().as_bytes()).hex()
-        );
+        // A name of its own each time, so that a worker that was given up cannot replace its successor's chunk.
+        let name = format!("chunks/{:032x}", fastrand::u128(..));
         proven::put_bytes(&*self.folder, &name, job::encode(&(origin, &rows))?, &Condition::Any).await?;
         commit.record(Receipt {
             key: format!("{origin:06}/{}", first.entry.key),

@@ -16,14 +16,15 @@ use std::{collections::BTreeMap, sync::Arc};
 
 pub(crate) use files::Planned;
 pub use forecast::Forecast;
-use job::{Amount, Command, Ending, Job, Report, RunOptions, Spec, Totals};
+use job::{Amount, Command, Ending, Job, Kind, Report, RunOptions, Spec, Totals, pace::Pacer};
 pub use prices::{Costs, Prices};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use store::{Condition, Error, ErrorKind, Location, Result, SourceExt, Store, Time, proven};
 pub use tally::{Group, Tally};
 
-use crate::{Access, EtagLayout, Filter, Places, Tuning, reader::Resources};
+use crate::{Access, EtagLayout, Filter, Places, Tuning};
 
+const LISTING_FOLDER: &str = "plan/listing/";
 const PLAN_FILE: &str = "plan/plan.json";
 const PRICES_FILE: &str = "plan/prices.json";
 const WAVES_DONE_FILE: &str = "plan/waves-done.json";
@@ -74,10 +75,7 @@ struct WavesDone {
 }
 
 async fn read_json<T: DeserializeOwned>(folder: &dyn Store, key: &str) -> Result<Option<T>> {
-    match job::read_checked(folder, key, |file| job::decode_json(&file)).await {
-        Err(error) if error.is(ErrorKind::NotFound) => Ok(None),
-        file => file.map(Some),
-    }
+    store::found(job::read_checked(folder, key, |file| job::decode_json(&file)).await)
 }
 
 async fn write_json(folder: &dyn Store, key: &str, value: &impl Serialize) -> Result<()> {
@@ -98,38 +96,28 @@ impl Plan {
             return Err(Error::failed("the job's copy is unfinished").hint("run it to its end before you plan anew"));
         }
         let (folder, scratch) = (job.folder(), job.scratch());
+        let lister = listing::Listing::new(folder, &targets[0], options, run.pacer.clone()).await?;
+        let options = lister.options.clone();
         let mut targets = targets.to_vec();
         targets.iter_mut().try_for_each(Places::refuse_overlap)?;
-        let places = targets[0].clone();
         // What can be wrong with the user's own files should show before a long listing.
-        let accesses = access::Accesses::read(&places, &options, &scratch).await?;
-        let inventory = inventory::Inventory::open(&places, &options).await?;
+        let accesses = access::Accesses::read(&targets[0], &options, &scratch).await?;
         let tariffs = options.prices.tariffs(&targets, &options)?;
-        let resources = Resources::new(run.pacer.clone(), places.target.context().retry, &options.tuning);
-        let options = Arc::new(options);
 
         let mut selection = spec.selection.clone();
         selection.extend(options.inventory.iter().map(|inventory| format!("--inventory={inventory}")));
         selection.extend(options.predict_etags.then(|| format!("--etags={:?}", options.etags)));
-        let (chunks, listing_spec) =
-            (folder.beneath("plan/listing/"), Spec { kind: "plan".into(), selection, ..spec.clone() });
-        let mut listing = match Job::open(chunks.clone(), listing_spec.clone()).await {
+        let listing_spec = Spec { kind: "plan".into(), selection, ..spec.clone() };
+        let mut listing = match job.open_step(LISTING_FOLDER, listing_spec.clone()).await {
             // An unfinished listing of something else is of no use now.
             Err(error) if error.is(ErrorKind::Usage) => {
-                Job::erase(&*chunks).await?;
-                Job::open(folder.beneath("plan/listing/"), listing_spec).await?
+                Job::erase(&*folder.beneath(LISTING_FOLDER)).await?;
+                job.open_step(LISTING_FOLDER, listing_spec).await?
             }
             listing => listing?,
         };
-        let kind = listing::Listing {
-            places,
-            options: options.clone(),
-            resources,
-            inventory,
-            folder: listing.folder().clone(),
-        };
-        let report =
-            listing.run(Arc::new(kind), RunOptions { steered_from: Some(folder.clone()), ..run.clone() }).await?;
+        let lister = Arc::new(listing::Listing { folder: listing.folder().clone(), ..lister });
+        let report = listing.run(lister, RunOptions { steered_from: Some(folder.clone()), ..run.clone() }).await?;
         if !matches!(report.ending, Ending::Finished) {
             return listing.close().await.map(|()| Err(report));
         }
@@ -145,6 +133,16 @@ impl Plan {
         write_json(&**folder, PLAN_FILE, &plan).await?;
         listing.remove().await?;
         plan.remove_other_files(&**folder).await.map(|()| Ok(plan))
+    }
+
+    /// The work of its listing, for a worker. `folder` is the job's.
+    pub async fn lister(
+        folder: &Arc<dyn Store>,
+        places: &Places,
+        options: PlanOptions,
+        pacer: Arc<Pacer>,
+    ) -> Result<Arc<dyn Kind>> {
+        Ok(Arc::new(listing::Listing::new(folder, places, options, pacer).await?))
     }
 
     async fn remove_other_files(&self, folder: &dyn Store) -> Result<()> {

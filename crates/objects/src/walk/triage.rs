@@ -25,6 +25,8 @@ impl Walk<'_> {
         // A stream that is cut into segments is no item itself.
         let width =
             if self.job.purpose.copy_options().segments.is_some() { 0 } else { self.job.targets().len() as u64 };
+        let found_bytes: u64 = items.iter().filter_map(|item| item.entry.size).sum();
+        let batch_bytes = self.task.batch_bytes(width * found_bytes).min(BATCH_BYTES);
         let (mut commit, mut batch, mut amount) = (Commit::default(), Vec::new(), Amount::default());
         for mut item in items {
             // A plan goes on listing what has since been released.
@@ -38,7 +40,7 @@ impl Walk<'_> {
             }
             amount += Amount { items: width, bytes: width * item.entry.size.unwrap_or_default() };
             batch.push(item);
-            if amount.bytes >= BATCH_BYTES {
+            if amount.bytes >= batch_bytes {
                 commit.spawn(
                     &Work::Batch { origin: self.index, items: std::mem::take(&mut batch) },
                     std::mem::take(&mut amount),

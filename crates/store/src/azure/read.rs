@@ -11,9 +11,7 @@ use crate::{
         self, Call, Exchange, etag, names, quoted, unquote,
         xml::{self, malformed},
     },
-    content,
-    error::found,
-    *,
+    content, *,
 };
 
 const PAGE_ENTRIES: &str = "1000";

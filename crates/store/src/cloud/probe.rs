@@ -86,7 +86,11 @@ pub(crate) fn refused_as<T>(kind: ErrorKind, result: Result<T>) -> Result<bool> 
 }
 
 pub(crate) fn probe_key(store: &dyn Store, name: &str) -> String {
-    format!("{}probe-{name}", store.context().scratch_prefix())
+    key_under(store.context().scratch_stem(), name)
+}
+
+pub(crate) fn key_under(stem: String, name: &str) -> String {
+    format!("{stem}probe-{name}")
 }
 
 pub(crate) async fn remove(store: &dyn Store, key: &str, written: bool) {

@@ -12,7 +12,6 @@ use crate::{
     checksum::{Basis, Claim},
     cloud::{self, Call, Exchange, xml::malformed},
     content,
-    error::found,
     transport::{Reply, header_text},
     *,
 };

@@ -8,15 +8,16 @@ use rustix::{
 use super::{Shared, commit::Rename, names::split, read::version_of};
 use crate::{Condition, Result, content::changed};
 
-impl Shared {
-    fn aside_name(&self, key: &str) -> String {
-        self.context.scratch_name(&format!("{key}\0aside"))
-    }
+/// Stands for `key` while it is set aside.
+fn aside_key(key: &str) -> String {
+    format!("{key}\0aside")
+}
 
+impl Shared {
     pub(super) fn delete_unchanged(&self, key: &str, version: &str) -> Result<()> {
         let (path, name) = split(key)?;
         if !name.is_empty() {
-            let (folder, aside) = (self.folders.get(path, false)?, self.aside_name(key));
+            let (folder, aside) = (self.folders.get(path, false)?, self.context.scratch_name(&aside_key(key)));
             let stat = |name: &str| rustix::fs::statat(&folder.file, name, AtFlags::SYMLINK_NOFOLLOW);
             let before = stat(name)?;
             if version_of(&before) != version {
@@ -36,13 +37,15 @@ impl Shared {
 
     pub(super) fn put_back(&self, key: &str) -> Result<()> {
         let (path, name) = split(key)?;
-        let (folder, aside) = (self.folders.get(path, false)?, self.aside_name(key));
-        match rustix::fs::statat(&folder.file, &aside, AtFlags::SYMLINK_NOFOLLOW) {
-            Err(Errno::NOENT) => Ok(()),
-            _ => Rename { from: aside.clone(), to: name.into(), condition: Condition::Absent }
-                .apply(&folder)
-                .map_err(|error| error.at(format!("an earlier version of it is kept as {path}{aside}"))),
-        }
+        let folder = self.folders.get(path, false)?;
+        self.context.scratch_names(&aside_key(key)).into_iter().try_for_each(|aside| {
+            match rustix::fs::statat(&folder.file, &aside, AtFlags::SYMLINK_NOFOLLOW) {
+                Err(Errno::NOENT) => Ok(()),
+                _ => Rename { from: aside.clone(), to: name.into(), condition: Condition::Absent }
+                    .apply(&folder)
+                    .map_err(|error| error.at(format!("an earlier version of it is kept as {path}{aside}"))),
+            }
+        })
     }
 
     /// Up to the root, which stays. A folder that still holds anything refuses.

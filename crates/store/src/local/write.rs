@@ -127,7 +127,10 @@ impl Store for Local {
     }
 
     async fn clear_unsaved(&self, key: &str) -> Result<()> {
-        self.unlink(key, Some(self.context().scratch_name(key))).await
+        for name in self.context().scratch_names(key) {
+            self.unlink(key, Some(name)).await?;
+        }
+        Ok(())
     }
 
     /// Drafts lie beside their final names, where `clear_unsaved` finds them.

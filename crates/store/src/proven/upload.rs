@@ -41,18 +41,39 @@ impl Upload {
     /// Removes what a killed process began for `key` but never saved.
     pub async fn clear_unsaved(store: &dyn Store, key: &str) -> Result<()> {
         store.clear_unsaved(key).await?;
-        match store.nature() {
-            Nature::Disk | Nature::Server => Ok(()),
-            _ => store.clear_unsaved(&store.context().scratch_name(key)).await,
+        for staged in store.context().scratch_names(key).iter().filter(|_| !store.nature().is_tree()) {
+            store.clear_unsaved(staged).await?;
         }
+        Ok(())
     }
 
     pub fn id(&self) -> &UploadId {
         &self.id
     }
 
+    /// Whether it is a partial file that another worker began, and might wake up and write into.
+    pub fn is_anothers_file(&self) -> bool {
+        self.store.nature().is_tree() && self.id.id != self.store.context().scratch_name(&self.id.key)
+    }
+
     pub async fn still_has(&self, parts: &[Part]) -> Result<bool> {
         self.store.still_has(&self.id, parts).await
+    }
+
+    /// Copies the parts of such a file into this one. Returns whether they were all as they had been left.
+    pub async fn inherit(&self, from: &Self, parts: &[Part]) -> bool {
+        let UploadId { key, id, .. } = &from.id;
+        let draft = [key.rfind('/').map_or("", |slash| &key[..=slash]), id].concat();
+        for part in parts {
+            let copy = async {
+                let options = ReadOptions { range: Some(part.span.range.clone()), version: None };
+                self.put_part(&part.span, self.store.read(&draft, options).await?.body, &[]).await
+            };
+            if !copy.await.is_ok_and(|copied| copied.checksums.agree_with(&part.checksums)) {
+                return false;
+            }
+        }
+        true
     }
 
     /// Makes one attempt. The part's checksums include `also`, and are those of the bytes that the store holds.

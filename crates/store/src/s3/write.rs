@@ -128,10 +128,15 @@ impl Store for S3 {
     }
 
     async fn sweep(&self) -> Result<()> {
-        for upload in self.uploads(&probe::probe_key(self, "parts")).await? {
+        self.sweep_after(None).await?;
+        probe::purge_all(self, self.list_stem(self.context().scratch_prefix(), Position::Start, Depth::All)).await
+    }
+
+    async fn sweep_after(&self, tag: Option<u32>) -> Result<()> {
+        for upload in self.uploads(&probe::key_under(self.context().stem_of(tag), "parts")).await? {
             self.abort(&upload).await?;
         }
-        probe::purge_all(self, self.list_stem(self.context().scratch_prefix(), Position::Start, Depth::All)).await
+        Ok(())
     }
 
     async fn delete(&self, key: &str) -> Result<()> {

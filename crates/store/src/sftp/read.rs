@@ -15,7 +15,6 @@ use super::{
 };
 use crate::{
     content::changed,
-    error::found,
     local::{FOLDER_VERSION, Name, not_data, split_or_root},
     *,
 };

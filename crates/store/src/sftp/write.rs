@@ -15,7 +15,6 @@ use super::{
 use crate::{
     checksum::{Algorithm, Checksum, Checksums, Hasher},
     content::changed,
-    error::found,
     local::{FOLDER_VERSION, check_file_name, split},
     *,
 };
@@ -113,7 +112,10 @@ impl Store for Sftp {
     }
 
     async fn clear_unsaved(&self, key: &str) -> Result<()> {
-        self.remove(key, &self.draft_path(key, &self.context().scratch_name(key))?).await
+        for name in self.context().scratch_names(key) {
+            self.remove(key, &self.draft_path(key, &name)?).await?;
+        }
+        Ok(())
     }
 
     /// Drafts lie beside their final names, where `clear_unsaved` finds them.

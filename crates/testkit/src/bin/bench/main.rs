@@ -3,6 +3,8 @@
 //! Usage: `bench CARTAGE SCRATCH [WORD]...`, where words choose the rows whose names contain them.
 
 mod clouds;
+mod cluster;
+mod dashboard;
 mod ingest;
 mod measure;
 mod migration;
@@ -23,6 +25,8 @@ fn main() {
             clouds::run(&bench);
             ingest::run(&bench);
             migration::run(&bench);
+            cluster::run(&bench);
+            dashboard::run(&bench);
             scale::run(&bench);
         }
         _ => panic!("usage: bench CARTAGE SCRATCH [WORD]..."),

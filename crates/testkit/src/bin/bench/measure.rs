@@ -43,7 +43,7 @@ pub struct Bench {
     cartage: PathBuf,
     scratch: TempDir,
     words: Vec<String>,
-    runs: usize,
+    pub runs: usize,
 }
 
 /// A tool's name, and a function that prepares a run and returns its command line.
@@ -61,6 +61,13 @@ impl Bench {
 
     pub fn wants(&self, row: &str) -> bool {
         self.words.is_empty() || self.words.iter().any(|word| row.contains(word.as_str()))
+    }
+
+    /// For a process that is not measured as it ends.
+    pub fn cartage(&self, line: &str) -> Command {
+        let mut command = isolated(&self.cartage, self.folder());
+        command.args(line.split_whitespace()).current_dir(self.folder());
+        command
     }
 
     /// Runs a command line, whose words hold no spaces, in the scratch folder.
