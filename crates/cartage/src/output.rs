@@ -105,6 +105,10 @@ impl Output {
         Self { json, quiet, bar: ProgressBar::hidden(), shared: Arc::new(shared) }
     }
 
+    pub fn recorder(&self) -> Option<&Recorder> {
+        self.shared.recorder.as_deref()
+    }
+
     pub fn leave_stdout_to_data(&self) {
         self.shared.is_piping.store(true, Relaxed);
     }

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 use crate::output::Output;
 
 const REDRAW_INTERVAL: Duration = Duration::from_millis(200);
+const RECORD_INTERVAL: Duration = Duration::from_secs(2);
 const LINE_INTERVAL: Duration = Duration::from_secs(10);
 const BAR_STEPS: u64 = 1000;
 
@@ -48,6 +49,10 @@ pub async fn show_while<T>(output: &Output, read: impl Fn() -> Reading, work: im
 }
 
 async fn show(output: &Output, read: impl Fn() -> Reading) -> std::convert::Infallible {
+    while let Some(recorder) = output.recorder() {
+        tokio::time::sleep(RECORD_INTERVAL).await;
+        recorder.progress(read());
+    }
     let has_bar = stderr().is_terminal() && !output.quiet;
     if let (true, Ok(style)) = (has_bar, ProgressStyle::with_template("{bar:20.cyan/blue} {wide_msg}")) {
         output.bar.set_style(style);

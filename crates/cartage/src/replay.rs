@@ -3,14 +3,14 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use clap::Parser;
-use job::{Command, Status, pace::Direction};
+use job::{Command, Status, fleet::Moment, pace::Direction};
 use objects::{Origin, Places, plan::Plan};
 use store::{Error, Location, Result};
 
 use crate::{
     Cli, Subcommand,
     fleet::Role,
-    options::{self, JobStoreArgs, LimitArgs, RuleArgs, RunArgs, StoreArgs},
+    options::{JobStoreArgs, LimitArgs, RuleArgs, RunArgs, StoreArgs, typed_at},
     session::{Route, Session, SessionArgs},
 };
 
@@ -39,17 +39,17 @@ fn runs_a_program(command: &Command) -> bool {
     options.into_iter().any(|option| matches!(option, "--from-command" | "--token-command" | "--transform"))
 }
 
-fn recall(command: Option<&Command>) -> Result<Subcommand> {
+fn recall(command: Option<&Command>, moment: Option<&Moment>) -> Result<Subcommand> {
     let forgotten = "the job does not keep its command, which named a stream, a program or a URL that may be secret";
     let command = command
         .filter(|command| !runs_a_program(command))
         .ok_or_else(|| Error::usage(forgotten).hint("run that command again yourself"))?;
-    parse(command).map(|cli| cli.command)
+    parse(command, moment).map(|cli| cli.command)
 }
 
-fn parse(command: &Command) -> Result<Cli> {
+fn parse(command: &Command, moment: Option<&Moment>) -> Result<Cli> {
     let words = std::iter::once("cartage").chain(command.arguments.iter().map(String::as_str));
-    options::from_folder(&command.folder, || Cli::try_parse_from(words)).map_err(|error| {
+    typed_at::within(&command.folder, moment, || Cli::try_parse_from(words)).map_err(|error| {
         let cause = error.to_string().lines().next().unwrap_or_default().trim_start_matches("error: ").to_owned();
         Error::failed(format!("the job's command cannot be read: {cause}"))
             .hint("use the version of cartage that it was given to")
@@ -58,13 +58,13 @@ fn parse(command: &Command) -> Result<Cli> {
 
 /// Whether a remembered command asked for JSON.
 pub fn prints_json(command: &Command) -> bool {
-    parse(command).is_ok_and(|cli| cli.json)
+    parse(command, None).is_ok_and(|cli| cli.json)
 }
 
 /// A remembered command, aimed at the job where it is now.
 pub fn command_for(command: Option<&Command>, job: Location, role: Role) -> Result<Subcommand> {
     IS_UNDER_WAY.store(true, Relaxed);
-    let mut command = recall(command)?;
+    let mut command = recall(command, role.moment())?;
     let session = match &mut command {
         Subcommand::Copy(args) => args.aim_at(job.clone()),
         Subcommand::Move(args) => args.copy.aim_at(job.clone()),
@@ -99,7 +99,7 @@ impl Settings {
         job: Location,
         now: (&StoreArgs, &LimitArgs, &JobStoreArgs, &RunArgs),
     ) -> Result<Self> {
-        let mut command = recall(plan.map_or(&status.command, |plan| &plan.command).as_ref())?;
+        let mut command = recall(plan.map_or(&status.command, |plan| &plan.command).as_ref(), None)?;
         if let Subcommand::Move(args) = command {
             command = Subcommand::Copy(Box::new(args.copy));
         }
@@ -108,7 +108,7 @@ impl Settings {
             && args.plan.is_some()
         {
             overrides.insert(0, args.session.stores.clone());
-            command = recall(Plan::read(&*status.folder).await?.and_then(|plan| plan.command).as_ref())?;
+            command = recall(Plan::read(&*status.folder).await?.and_then(|plan| plan.command).as_ref(), None)?;
         }
         let (mut locations, mut session, rules) = match command {
             Subcommand::Copy(args) => (args.locations, args.session, args.rules),

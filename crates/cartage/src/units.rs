@@ -2,8 +2,10 @@
 
 use std::time::Duration;
 
-use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime, tz::TimeZone};
+use jiff::{Span, SpanRelativeTo, Timestamp, civil::DateTime};
 use store::Time;
+
+use crate::options::typed_at::now;
 
 /// `KB` is 1,000 bytes. `KiB` and a bare `K`, as in `--bwlimit`, are 1,024.
 pub fn parse_size(text: &str) -> Result<u64, String> {
@@ -35,8 +37,8 @@ pub fn parse_cutoff(text: &str) -> Result<Cutoff, String> {
     if text.ends_with('M') {
         return Err("write `mo` for months or `m` for minutes".into());
     }
-    let local = || TimeZone::system().to_timestamp(text.parse::<DateTime>().ok()?).ok();
-    let age = || Some(jiff::ZonedDateTime::now().checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp());
+    let local = || now().time_zone().to_timestamp(text.parse::<DateTime>().ok()?).ok();
+    let age = || Some(now().checked_sub(text.parse::<Span>().ok()?.abs()).ok()?.timestamp());
     let time = text.parse::<Timestamp>().ok().or_else(local).or_else(age);
     let time = time.ok_or("write an age like 36h, 7d or 6mo, or a date like 2026-12-31 or 2026-12-31T18:00:00Z")?;
     Ok(Cutoff { typed: text.into(), time: time.into() })
@@ -44,11 +46,8 @@ pub fn parse_cutoff(text: &str) -> Result<Cutoff, String> {
 
 /// A date, or a time from now.
 pub fn parse_deadline(text: &str) -> Result<Time, String> {
-    let now = Time::from(Timestamp::now());
-    let ahead =
-        || jiff::ZonedDateTime::now().checked_add(text.parse::<Span>().ok()?).ok().map(|time| time.timestamp().into());
-    let cutoff = parse_cutoff(text)?;
-    Some(ahead().unwrap_or(cutoff.time)).filter(|&time| time > now).ok_or("that is in the past".into())
+    let ahead = || now().checked_add(text.parse::<Span>().ok()?).ok().map(|time| time.timestamp().into());
+    parse_cutoff(text).map(|cutoff| ahead().unwrap_or(cutoff.time))
 }
 
 /// Bytes a second, from `400MB/s`, `400M`, `5Gbit/s` or `100Mbps`.

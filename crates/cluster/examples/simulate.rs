@@ -24,8 +24,7 @@ async fn main() {
         job::Amount { items: batches, bytes: PLAN_BYTES / batches * batches },
         "{report:?}"
     );
-    let status = std::fs::read_to_string("/proc/self/status").unwrap();
-    let peak_kib: u64 = status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap();
+    let peak_kib = testkit::peak_kib("self");
     let (workflows, events, longest) = histories(&temporal);
     println!(
         "| Batches | Seconds | A second | Peak MiB | Workflows | Events | Longest history |\n|--:|--:|--:|--:|--:|--:|--:|"

@@ -2,12 +2,16 @@
 
 use std::{fmt, str::FromStr, time::Duration};
 
-use store::{Error, Result};
+use store::{Error, ErrorKind, Result};
 use temporalio_client::{
     Client, ClientOptions, ClientTlsOptions, Connection, ConnectionOptions, GrpcCompression, TlsOptions,
     WorkflowIdReusePolicy, WorkflowStartOptions,
     errors::{WorkflowInteractionError, WorkflowStartError},
+    grpc::WorkflowService,
+    tonic::{Code, Request, Status},
 };
+use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
+use tokio::time::{Instant, sleep};
 use url::{Host, Url};
 
 use crate::{
@@ -17,6 +21,8 @@ use crate::{
 
 const DEFAULT_PORT: u16 = 7233;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(15);
+/// How long to wait for a server that may have been started a moment ago.
+const START_PATIENCE: Duration = Duration::from_secs(5);
 /// A workflow's task takes milliseconds, so after this its worker is dead.
 const WORKFLOW_TASK_TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -129,15 +135,33 @@ impl Cluster {
         let options = address.options(|name| {
             std::env::var(name).ok().map(|text| text.trim().to_owned()).filter(|text| !text.is_empty())
         })?;
-        let unreachable = |error: &dyn std::error::Error| {
-            describe(error)
-                .at(format!("cannot reach {address}"))
-                .hint("check the address, and the TEMPORAL_… variables for TLS and keys")
-        };
-        let connection = tokio::time::timeout(2 * CONNECT_TIMEOUT, Connection::connect(options)).await;
-        let connection = connection.map_err(|error| unreachable(&error))?.map_err(|error| unreachable(&error))?;
-        let client = Client::new(connection, ClientOptions::new(&address.namespace).build());
-        Ok(Self { client: client.map_err(|error| unreachable(&error))?, address: address.clone() })
+        let give_up = Instant::now() + START_PATIENCE;
+        loop {
+            let opened =
+                tokio::time::timeout(2 * CONNECT_TIMEOUT, Self::open(options.clone(), &address.namespace)).await;
+            match opened.unwrap_or_else(|_| Err(Error::failed("it does not answer"))) {
+                Ok(client) => return Ok(Self { client, address: address.clone() }),
+                Err(error) if error.is(ErrorKind::NotFound) && Instant::now() < give_up => {
+                    sleep(START_PATIENCE / 20).await
+                }
+                Err(error) => {
+                    let hint = "check the address, and the TEMPORAL_… variables for TLS and keys";
+                    return Err(error.at(format!("cannot reach {address}")).hint(hint));
+                }
+            }
+        }
+    }
+
+    async fn open(options: ConnectionOptions, namespace: &str) -> Result<Client> {
+        let connection = Connection::connect(options).await.map_err(|error| describe(&error))?;
+        let mut client =
+            Client::new(connection, ClientOptions::new(namespace).build()).map_err(|error| describe(&error))?;
+        let request = Request::new(DescribeNamespaceRequest { namespace: namespace.into(), ..Default::default() });
+        match WorkflowService::describe_namespace(&mut client, request).await {
+            // Some keys may use a namespace, and not describe it.
+            Err(status) if status.code() != Code::PermissionDenied => Err(describe(&status)),
+            _ => Ok(client),
+        }
     }
 
     /// Has some worker coordinate `job`. Doing it again with the same `id` changes nothing.
@@ -184,15 +208,15 @@ pub(crate) fn accept_duplicate<T>(started: Result<T, WorkflowStartError>) -> Res
     }
 }
 
-/// The innermost cause says the most, and of a gRPC status its message.
-pub(crate) fn describe(error: &dyn std::error::Error) -> Error {
-    let mut cause = error.to_string();
-    for inner in std::iter::successors(error.source(), |inner| (*inner).source()) {
-        let status = inner.downcast_ref::<temporalio_client::tonic::Status>();
-        cause =
-            status.map_or_else(|| inner.to_string(), |status| format!("{} ({:?})", status.message(), status.code()));
-    }
-    Error::failed(cause)
+/// The innermost cause says the most, and of a gRPC status its message. It is `NotFound` if nothing listens there, or there is
+/// no such namespace.
+pub(crate) fn describe(error: &(dyn std::error::Error + 'static)) -> Error {
+    let cause = std::iter::successors(Some(error), |error| (*error).source()).last().unwrap_or(error);
+    let (status, io) = (cause.downcast_ref::<Status>(), cause.downcast_ref::<std::io::Error>());
+    let is_absent = status.is_some_and(|status| status.code() == Code::NotFound)
+        || io.is_some_and(|io| io.kind() == std::io::ErrorKind::ConnectionRefused);
+    let text = status.map_or_else(|| cause.to_string(), |status| format!("{} ({:?})", status.message(), status.code()));
+    Error::new(if is_absent { ErrorKind::NotFound } else { ErrorKind::Failed }, text)
 }
 
 #[cfg(test)]

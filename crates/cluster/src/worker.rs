@@ -38,7 +38,8 @@ impl Cluster {
         width: usize,
         draining: &CancellationToken,
     ) -> Result<()> {
-        let failed = |error: &dyn std::error::Error| describe(error).at(format!("cannot work for {}", self.address));
+        let failed =
+            |error: &(dyn std::error::Error + 'static)| describe(error).at(format!("cannot work for {}", self.address));
         let quiet = RuntimeOptions::builder().heartbeat_interval(None).disable_environment_info(true).build();
         let runtime = Runtime::from_current_tokio(quiet.map_err(Error::failed)?).map_err(|error| failed(&error))?;
         let (workshop, attending) = (Arc::new(Workshop::new(outfitter)), tokio_util::task::TaskTracker::new());

@@ -27,7 +27,7 @@ pub use control::Control;
 pub use folder::{Command, Job, Spec};
 pub use frame::{check_version, decode, decode_json, encode, encode_json};
 pub use journal::read_checked;
-pub use owner::{name_this_worker, worker_name};
+pub use owner::{name_this_worker, runner_of, worker_name};
 pub use progress::{Meter, Progress, Reading};
 pub use receipts::{Amount, Cause, FAILED, Problem, Receipt, Receipts, Stamp, Totals};
 pub use runner::{Ending, Report, RunOptions};

@@ -169,15 +169,14 @@ impl Ownership {
             _ => Ok(()),
         }
     }
+}
 
-    /// Who is running the job now, if anyone.
-    pub async fn holder(folder: &dyn Store) -> Result<Option<String>> {
-        let is_held = |path: &_| {
-            File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
-        };
-        match local_path(folder).map(|path| path.join(LOCK)).filter(is_held) {
-            Some(path) => Ok(Some(std::fs::read_to_string(path).unwrap_or_default())),
-            None => Ok(Lease::read(folder).await?.0.filter(Lease::is_live).map(|lease| lease.worker)),
-        }
+/// Who is running the job now, if anyone.
+pub async fn runner_of(folder: &dyn Store) -> Result<Option<String>> {
+    let is_held =
+        |path: &_| File::open(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)));
+    match local_path(folder).map(|path| path.join(LOCK)).filter(is_held) {
+        Some(path) => Ok(Some(std::fs::read_to_string(path).unwrap_or_default())),
+        None => Ok(Lease::read(folder).await?.0.filter(Lease::is_live).map(|lease| lease.worker)),
     }
 }

@@ -49,7 +49,7 @@ struct Counts {
     fleet: Option<Flow>,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Reading {
     pub done: Amount,
     /// Grows until `all_found`.

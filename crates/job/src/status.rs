@@ -10,7 +10,7 @@ use crate::{
     fleet::Submission,
     folder::JobFile,
     journal,
-    owner::Ownership,
+    owner::runner_of,
     progress::Flow,
     receipts, snapshot,
     state::{Phase, State},
@@ -88,7 +88,7 @@ impl Status {
     /// All but the journal, which is read last, so that a runner that is gone has had its last word.
     async fn around(JobFile { id, spec, command, .. }: JobFile, folder: Arc<dyn Store>) -> Result<Self> {
         let (submission, runner, control) =
-            tokio::try_join!(Submission::read(&*folder), Ownership::holder(&*folder), Control::read(&*folder))?;
+            tokio::try_join!(Submission::read(&*folder), runner_of(&*folder), Control::read(&*folder))?;
         Ok(Self {
             id,
             spec,

@@ -19,6 +19,6 @@ pub use faults::Fault;
 pub use remote::Remote;
 pub use servers::{
     ACCESS_KEY, AZURE_ACCOUNT, AZURE_KEY, Authority, Running, SECRET_KEY, SECURE_ACCESS_KEY, SECURE_SECRET_KEY,
-    Service, azure_connection_string, isolated,
+    Service, azure_connection_string, isolated, peak_kib,
 };
 pub use temporal::{Gateway, Temporal};

@@ -264,3 +264,9 @@ impl Drop for Running {
         let _ = (self.child.kill(), self.child.wait());
     }
 }
+
+/// The most memory that a process has had. It is named by its id, or as `self`.
+pub fn peak_kib(process: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{process}/status")).unwrap();
+    status.split("VmHWM:").nth(1).unwrap().split_whitespace().next().unwrap().parse().unwrap()
+}

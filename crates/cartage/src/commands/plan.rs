@@ -66,6 +66,9 @@ pub struct Args {
 
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     let (target, sources) = args.locations.split_last().ok_or_else(|| Error::usage("name a target"))?;
+    if args.session.run.deadline.is_some_and(|time| time <= jiff::Timestamp::now().into()) && !replay::is_under_way() {
+        return Err(Error::usage("--deadline is in the past"));
+    }
     let session = Session::new(&args.session, Places::direction(sources, false, target), output)?;
     let mut route =
         session.route("copy", session.open_sources(sources, None).await?, target, &args.rules, Vec::new()).await?;

@@ -1,6 +1,10 @@
 //! What a worker does with a job's command.
 
-use std::sync::{Arc, PoisonError, atomic::Ordering::Relaxed};
+use std::{
+    num::NonZero,
+    sync::{Arc, PoisonError, atomic::Ordering::Relaxed},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,6 +13,7 @@ use job::{
     pace::Pacer,
 };
 use store::{Context, Error, Result, Store};
+use tokio::{runtime::Handle, sync::oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -17,8 +22,10 @@ use super::{
 };
 use crate::{
     output::{Exit, Output},
-    replay,
+    replay, runtimes,
 };
+
+const WITHDRAWAL_POLL: Duration = Duration::from_secs(10);
 
 pub struct Hand {
     /// For the folders of jobs.
@@ -54,17 +61,34 @@ impl Hand {
         };
         let publish =
             async { recorder.publish(&*folder, &charge.submission).await.inspect_err(|_| charge.leave.cancel()) };
-        let (exit, published) = tokio::join!(run, publish);
+        // Workers would refuse the tickets of a submission that has ended.
+        let heed_withdrawal = async {
+            while charge.submission.is_open(&*folder).await.unwrap_or(true) {
+                tokio::time::sleep(WITHDRAWAL_POLL).await;
+            }
+            charge.leave.cancel();
+            std::future::pending().await
+        };
+        let (exit, published) =
+            tokio::select! { both = async { tokio::join!(run, publish) } => both, never = heed_withdrawal => never };
         charge.submission.end(&*folder, published.and(exit)?.status()).await
     }
 }
 
-/// On a thread of its own, since a command may block while its output is taken.
+/// On a thread of its own, since a command may block while its output is taken. A coordinator gets a runtime of its own
+/// too, so that it does not queue behind the bytes that the same worker moves.
 async fn run_apart(job: &Whereabouts, submission: &Submission, role: Role, output: Output) -> Result<Exit> {
+    let is_coordinator = matches!(role, Role::Coordinate(_));
     let command = replay::command_for(Some(&submission.command), job.location.parse()?, role)?;
-    let runtime = tokio::runtime::Handle::current();
-    let (sender, result) = tokio::sync::oneshot::channel();
-    let run = move || drop(sender.send(runtime.block_on(Box::pin(command.run(&output)))));
+    let (shared, (sender, result)) = (Handle::current(), oneshot::channel());
+    let run = move || {
+        let command = Box::pin(command.run(&output));
+        let _ = sender.send(if is_coordinator {
+            runtimes::run(Some(NonZero::<u16>::MIN), command)
+        } else {
+            shared.block_on(command)
+        });
+    };
     std::thread::Builder::new().stack_size(8 << 20).spawn(run)?;
     result.await.map_err(|_| Error::failed("internal fault: the command's thread ended"))?
 }

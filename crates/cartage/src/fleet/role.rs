@@ -8,7 +8,7 @@ use std::sync::{
 use bytes::Bytes;
 use job::{
     Job, Kind,
-    fleet::{Fleet, Outfit, Submission},
+    fleet::{Fleet, Moment, Outfit, Submission},
     pace::Pacer,
 };
 use objects::ObjectJob;
@@ -32,6 +32,15 @@ impl Role {
     /// A worker's own cap on bytes.
     pub fn cap(&self) -> Option<Arc<Pacer>> {
         if let Self::Work(order) = self { order.cap.clone() } else { None }
+    }
+
+    /// When the command was submitted, if that is not now.
+    pub fn moment(&self) -> Option<&Moment> {
+        match self {
+            Self::User => None,
+            Self::Coordinate(charge) => Some(&charge.submission.moment),
+            Self::Work(order) => Some(&order.submission.moment),
+        }
     }
 
     pub fn name_scratch(&self, context: &Context) {

@@ -3,12 +3,12 @@
 use std::{cell::Cell, convert::Infallible, time::Duration};
 
 use job::{
-    Command, Reading, Standing, Status,
+    Command, Reading, Status,
     fleet::{Ended, Submission},
 };
 use objects::Access;
 use serde_json::json;
-use store::{Error, Location, Result};
+use store::{Error, Location, Result, Store};
 use tokio_util::sync::CancellationToken;
 
 use super::{
@@ -66,9 +66,7 @@ impl Session<'_> {
         if run.detach {
             return Ok(Some(detached(&route.name, "submitted", Exit::Done, output)));
         }
-        let status =
-            Status::read(route.folder.clone()).await?.ok_or_else(|| Error::failed("the job has been deleted"))?;
-        Attachment { name: &route.name, submission, job, output }.follow(status).await.map(Some)
+        Attachment { name: &route.name, folder: &*route.folder, submission, job, output }.follow().await.map(Some)
     }
 
     async fn store_submission(&self, route: &Route, address: &str, command: Command) -> Result<Submission> {
@@ -121,13 +119,14 @@ pub async fn attach(args: JobArgs, output: &Output) -> Result<Exit> {
     let access = args.job_store.access(Default::default(), &Access::default());
     let (job, name) = (Whereabouts::write(&submission.id, &location, access)?, args.job.to_string());
     let output = &Output::new(replay::prints_json(&submission.command), output.quiet);
-    let exit = Attachment { name: &name, submission, job, output }.follow(status).await;
+    let exit = Attachment { name: &name, folder: &*status.folder, submission, job, output }.follow().await;
     output.flush();
     exit
 }
 
 struct Attachment<'a> {
     name: &'a str,
+    folder: &'a dyn Store,
     submission: Submission,
     /// Its whereabouts, in case Temporal must be told again.
     job: String,
@@ -135,16 +134,15 @@ struct Attachment<'a> {
 }
 
 impl Attachment<'_> {
-    async fn follow(&self, status: Status) -> Result<Exit> {
-        let (interrupt, reading, folder) =
-            (CancellationToken::new(), Cell::new(Reading::default()), status.folder.clone());
+    async fn follow(&self) -> Result<Exit> {
+        let (interrupt, reading, folder) = (CancellationToken::new(), Cell::new(Reading::default()), self.folder);
         let signal = watch_signals(interrupt.clone())?;
         let play = async {
             let (mut next, mut delay) = (0, POLL_INTERVALS[0]);
             loop {
                 let look = async {
-                    let found = Submission::read(&*folder).await?.filter(|found| found.id == self.submission.id);
-                    transcript::play(&*folder, &self.submission, &mut next, self.output).await?;
+                    let found = Submission::read(folder).await?.filter(|found| found.id == self.submission.id);
+                    transcript::play(folder, &self.submission, &mut next, self.output).await?;
                     Result::<_>::Ok(found.map_or(Some(Ended::Withdrawn), |found| found.ending))
                 };
                 match look.await {
@@ -160,7 +158,7 @@ impl Attachment<'_> {
             tokio::select! {
                 ending = play => Ok(Some(ending)),
                 () = interrupt.cancelled() => Ok(None),
-                failed = self.watch(status, &reading) => failed.map(|never| match never {}),
+                failed = self.watch(&reading) => failed.map(|never| match never {}),
             }
         };
         Ok(match progress::show_while(self.output, || reading.get(), wait).await? {
@@ -173,20 +171,20 @@ impl Attachment<'_> {
     }
 
     /// Keeps `reading` fresh, and while no worker has the job finds out why.
-    async fn watch(&self, mut status: Status, reading: &Cell<Reading>) -> Result<Infallible> {
+    async fn watch(&self, reading: &Cell<Reading>) -> Result<Infallible> {
         let mut told = String::new();
         loop {
             tokio::time::sleep(STATUS_INTERVAL).await;
             // The same trouble meets whoever waits for the job's end, and is reported there.
-            if status.refresh().await.is_err() {
-                continue;
-            }
-            reading.set(status.reading());
-            if status.standing() != Standing::Waiting {
+            transcript::last_reading(self.folder, &self.submission)
+                .await
+                .into_iter()
+                .for_each(|last| reading.set(last));
+            if !job::runner_of(self.folder).await.is_ok_and(|runner| runner.is_none()) {
                 continue;
             }
             let why = match self.ask_temporal().await {
-                Ok(Progress::Closed) if self.submission.is_open(&*status.folder).await? => {
+                Ok(Progress::Closed) if self.submission.is_open(self.folder).await? => {
                     return Err(Error::failed("the job's workflow was ended in Temporal")
                         .hint("run the command again to go on"));
                 }

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::{StreamExt, TryStreamExt, stream};
-use job::fleet::Submission;
+use job::{Reading, fleet::Submission};
 use serde::{Deserialize, Serialize};
 use store::{Condition, ErrorKind, Result, SourceExt, Store, proven};
 use tokio::sync::Notify;
@@ -14,6 +14,7 @@ use tokio::sync::Notify;
 use crate::output::Output;
 
 const FOLDER: &str = "cluster/output/";
+const PROGRESS: &str = "progress";
 const PUBLISH_INTERVAL: Duration = Duration::from_secs(1);
 const PAGE_BYTES: usize = 2 << 20;
 
@@ -27,6 +28,7 @@ enum Line {
 struct Page {
     lines: Vec<Line>,
     bytes: usize,
+    reading: Option<Reading>,
     is_last: bool,
 }
 
@@ -37,7 +39,7 @@ pub struct Recorder {
     has_room: Condvar,
 }
 
-fn key(submission: &Submission, number: usize) -> String {
+fn key(submission: &Submission, number: impl std::fmt::Display) -> String {
     format!("{FOLDER}{}-{number}", submission.id)
 }
 
@@ -64,6 +66,11 @@ impl Recorder {
         self.page().lines.push(Line::Note(line));
     }
 
+    /// It spares whoever is attached the reading of the whole journal.
+    pub fn progress(&self, reading: Reading) {
+        self.page().reading = Some(reading);
+    }
+
     pub fn close(&self) {
         self.page().is_last = true;
         self.has_room.notify_all();
@@ -73,13 +80,17 @@ impl Recorder {
     /// Goes on after the pages of earlier coordinators, until it is closed.
     pub async fn publish(&self, folder: &dyn Store, submission: &Submission) -> Result<()> {
         let publish = async {
-            let mut number = pages(folder).await?.iter().filter(|name| name.starts_with(&submission.id)).count();
+            let mut number = pages(folder)
+                .await?
+                .iter()
+                .filter(|name| name.starts_with(&submission.id) && !name.ends_with(PROGRESS))
+                .count();
             loop {
                 let _ = tokio::time::timeout(PUBLISH_INTERVAL, self.is_due.notified()).await;
-                let (lines, is_last) = {
+                let (lines, reading, is_last) = {
                     let mut page = self.page();
                     page.bytes = 0;
-                    (std::mem::take(&mut page.lines), page.is_last)
+                    (std::mem::take(&mut page.lines), page.reading.take(), page.is_last)
                 };
                 self.has_room.notify_all();
                 let mut unwritten =
@@ -93,6 +104,10 @@ impl Recorder {
                 }
                 if is_last {
                     return Ok(());
+                }
+                if let Some(reading) = reading {
+                    proven::put_bytes(folder, &key(submission, PROGRESS), job::encode(&reading)?, &Condition::Any)
+                        .await?;
                 }
             }
         };
@@ -125,4 +140,8 @@ pub async fn play(folder: &dyn Store, submission: &Submission, next: &mut usize,
         *next += 1;
     }
     Ok(())
+}
+
+pub async fn last_reading(folder: &dyn Store, submission: &Submission) -> Result<Reading> {
+    job::read_checked(folder, &key(submission, PROGRESS), |file| job::decode(&file)).await
 }

@@ -6,18 +6,12 @@ mod rules;
 mod run;
 mod stores;
 mod transforms;
+pub mod typed_at;
 mod web;
 
-use std::{
-    cell::RefCell,
-    ffi::OsStr,
-    path::{Path, PathBuf},
-};
+use std::{ffi::OsStr, path::Path};
 
-use clap::{
-    builder::{PathBufValueParser, TypedValueParser},
-    error::ErrorKind,
-};
+use clap::{builder::TypedValueParser, error::ErrorKind};
 pub use filters::FilterArgs;
 pub use limits::LimitArgs;
 pub use rules::{ItemArgs, RuleArgs, parse_hash, parse_part_size};
@@ -25,27 +19,8 @@ pub use run::RunArgs;
 use store::{Error, Location};
 pub use stores::{JobStoreArgs, PlaceArgs, StoreArgs, nth_access};
 pub use transforms::TransformArgs;
+pub use typed_at::{file, resolve};
 pub use web::{Fetching, WebArgs};
-
-thread_local! {
-    static BASE: RefCell<PathBuf> = const { RefCell::new(PathBuf::new()) };
-}
-
-/// Runs `parse` with relative paths taken to be from `folder`. A worker has many jobs, and only one working folder.
-pub fn from_folder<T>(folder: &Path, parse: impl FnOnce() -> T) -> T {
-    BASE.set(folder.into());
-    let parsed = parse();
-    BASE.take();
-    parsed
-}
-
-pub fn resolve(path: impl AsRef<Path>) -> PathBuf {
-    BASE.with_borrow(|base| base.join(path))
-}
-
-pub fn file() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().map(resolve)
-}
 
 /// Unlike clap's own parsers it never repeats what was typed, which may hold a password.
 #[derive(Clone)]

@@ -1,4 +1,5 @@
 //! Jobs on a real Temporal server, with nothing going wrong.
+#![cfg(feature = "cluster")]
 
 use std::{
     collections::BTreeSet,
@@ -159,4 +160,34 @@ fn what_workers_cannot_be_given_is_refused_before_anything_is_submitted() {
     refused("copy src dst --transform cat", "no stream, no program");
     refused("copy src dst --max-bytes 1M", "cannot be used with");
     world.run("worker --cluster temporal://me:hunter2@127.0.0.1:9").exits(2).says("TEMPORAL_API_KEY").hides("hunter2");
+}
+
+#[test]
+fn the_manual_starts_three_workers_as_it_is_written() {
+    let page = std::fs::read_to_string(repository().join("docs/cluster.md")).unwrap();
+    let block = page.split("```sh\n").nth(2).unwrap().split("```").next().unwrap();
+    let world = World::new();
+    let (fleet, files) = (Fleet::new(&world, &[], ""), write_files(&world, "photos", 5, 100));
+    let folder = std::path::Path::new(CARTAGE).parent().unwrap().display();
+    let mut shell = world.tool("bash", "-euc");
+    shell
+        .arg(format!("PATH={folder}:$PATH; trap 'kill $(jobs -p); wait' EXIT; {block}"))
+        .env("CLUSTER", fleet.temporal.url());
+    world.spawn(&mut shell).finish().exits(0).says("finished: 5 items");
+    assert_eq!(world.tree("backup"), files);
+}
+
+#[test]
+fn dates_mean_what_they_did_to_the_user_and_a_deadline_that_has_passed_stops_nothing() {
+    let world = World::new();
+    let mut fleet = Fleet::new(&world, &[], "");
+    let mut command = fleet.command("west", "");
+    fleet.start("west", command.env("TZ", "<-10>10"));
+    for (name, millis) in [("src/before", 30 * 60_000), ("src/after", 90 * 60_000)] {
+        world.write(name, "x");
+        world.set_time(name, 86_400_000 + millis);
+    }
+    let line = format!("copy src dst --older 1970-01-02T06:00 --deadline 2001-01-01 {}", fleet.flags());
+    world.spawn(world.command(&line).env("TZ", "<+05>-5")).finish().gives(0, "copied=1");
+    assert_eq!(world.names("dst"), ["before"]);
 }

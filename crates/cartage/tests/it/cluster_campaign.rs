@@ -1,4 +1,5 @@
 //! Kills, drains and freezes workers, and restarts Temporal, at random. `CARTAGE_TEST_SEEDS=FIRST..END` runs more.
+#![cfg(feature = "cluster")]
 
 use std::{collections::BTreeSet, time::Duration};
 

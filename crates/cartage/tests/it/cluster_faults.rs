@@ -1,4 +1,5 @@
 //! Workers that die, drain, freeze or do not fit, and a Temporal that goes away.
+#![cfg(feature = "cluster")]
 
 use std::{collections::HashSet, time::Duration};
 

@@ -64,6 +64,7 @@ fn wait_for_badge(browser: &mut Browser, state: &str) {
 }
 
 #[test]
+#[cfg(feature = "cluster")]
 fn a_cluster_job_is_watched_live_and_steered_from_the_keyboard() {
     let world = World::new();
     let fleet = Fleet::new(&world, &["worker-1", "worker-2", "worker-3"], "--bwlimit 1M --batches 1");

@@ -14,6 +14,7 @@ mod dashboard;
 mod drives;
 mod everyday;
 mod faults;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code))]
 mod fleet;
 mod jobs;
 mod large;

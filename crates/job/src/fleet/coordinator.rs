@@ -12,6 +12,7 @@ use std::{
 
 use parking_lot::Mutex;
 use store::{Condition, Error, ErrorKind, Observer, Result, Store};
+use tokio::time::Instant;
 
 use super::{
     BRIEF, Brief, Fleet, ORDERS, Orders, SAVED, Serial, Ticket,
@@ -31,6 +32,7 @@ use crate::{
 pub(crate) const TICK: Duration = Duration::from_millis(200);
 /// How soon to look for more while the fleet has next to nothing else to do, as when a listing begins.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
+const MAX_UNCLAIMED_INTERVALS: u32 = 4;
 /// A task is reported as failed once this many workers in a row have got nowhere with it.
 const MAX_STRIKES: u32 = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
@@ -193,14 +195,15 @@ impl Coordinator {
     /// Reads the chain until it ends, or the fleet is done with its ticket. Returns what the fleet said.
     async fn follow(&self, ticket: Ticket, chain: &mut Chain<'_, impl FnMut(&Link)>) -> Result<Result<()>> {
         let (mut running, stopping) = (pin!(self.fleet.run(ticket)), &self.run.setting.stopping);
-        let mut eager = EAGER_INTERVAL;
+        let began = Instant::now();
         while chain.end.is_none() {
             let (out, interval) = {
                 let crew = self.crew.lock();
                 (crew.out, crew.interval())
             };
-            let delay = if out == 1 { eager } else { interval };
-            eager = (2 * eager).min(interval);
+            // The longer a ticket has waited in line, the less likely it is to be begun in the next moment.
+            let longest = if chain.links == 0 { MAX_UNCLAIMED_INTERVALS * interval } else { interval };
+            let delay = began.elapsed().clamp(if out == 1 { EAGER_INTERVAL } else { interval }, longest);
             tokio::select! {
                 said = &mut running => return Ok(said),
                 () = tokio::time::sleep(delay) => {}

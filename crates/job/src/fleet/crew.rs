@@ -17,7 +17,7 @@ const MAX_TICKETS: usize = 20_000;
 const INTERVAL_PER_TICKET: Duration = Duration::from_millis(5);
 const MAX_INTERVAL: Duration = Duration::from_secs(20);
 /// A worker that is between two tasks keeps its share of the limits for this many intervals.
-const LINGER_INTERVALS: u32 = 4;
+const LINGER_INTERVALS: u32 = 6;
 
 #[derive(Default)]
 pub(super) struct Crew {

@@ -23,7 +23,7 @@ use store::{Condition, Result, Store, proven};
 pub(crate) use chain::recover;
 pub(crate) use coordinator::{Coordinator, TICK};
 pub(crate) use holding::{Holding, Relayed};
-pub use submission::{Ended, Submission};
+pub use submission::{Ended, Moment, Submission};
 pub use workshop::{Outfit, Outfitter, Workshop};
 
 use crate::{Control, frame, progress::Flow, read_checked, receipts::ReceiptFile, state::TaskId};
@@ -92,6 +92,13 @@ struct Orders {
     interval: Duration,
     open_tasks: usize,
     has_room: bool,
+}
+
+impl Orders {
+    /// A paused job's tickets go straight back, so that they do not stand in the way of other jobs'.
+    fn take_tickets(&self) -> bool {
+        !self.is_stopping && !self.control.paused
+    }
 }
 
 /// A worker's word on itself.

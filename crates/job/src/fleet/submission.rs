@@ -18,9 +18,27 @@ pub struct Submission {
     pub spec: Spec,
     pub cluster: String,
     pub command: Command,
+    pub moment: Moment,
     /// How long a worker may be silent before its work goes to another.
     pub patience: Duration,
     pub ending: Option<Ended>,
+}
+
+/// The time and the time zone of the user who submitted it.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Moment {
+    pub seconds: i64,
+    pub zone: Option<String>,
+    /// For a worker that does not know the zone.
+    pub offset_seconds: i32,
+}
+
+impl Moment {
+    fn now() -> Self {
+        let now = jiff::ZonedDateTime::now();
+        let zone = now.time_zone().iana_name().map(Into::into);
+        Self { seconds: now.timestamp().as_second(), zone, offset_seconds: now.offset().seconds() }
+    }
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -34,7 +52,8 @@ pub enum Ended {
 impl Submission {
     pub async fn make(job: &Job, spec: Spec, cluster: String, command: Command, patience: Duration) -> Result<Self> {
         let (id, job_id) = (format!("{:016x}", fastrand::u64(..)), job.id().into());
-        let submission = Self { format: FORMAT, id, job_id, spec, cluster, command, patience, ending: None };
+        let submission =
+            Self { format: FORMAT, id, job_id, spec, cluster, command, moment: Moment::now(), patience, ending: None };
         submission.write(&*job.folder, &Condition::Any).await.map(|()| submission)
     }
 

@@ -38,7 +38,8 @@ pub struct Outfit {
     pub folder: Arc<dyn Store>,
 }
 
-type Benches = Mutex<HashMap<(String, String, Serial), Arc<OnceCell<Option<Arc<Bench>>>>>>;
+type Key = (String, String, Serial);
+type Benches = Mutex<HashMap<Key, Arc<OnceCell<Arc<Bench>>>>>;
 
 pub struct Workshop {
     outfitter: Arc<dyn Outfitter>,
@@ -56,22 +57,28 @@ impl Workshop {
         let key = (job.to_owned(), ticket.step.clone(), ticket.brief);
         let cell = {
             let mut benches = self.benches.lock();
-            benches.retain(|_, cell| !cell.get().is_some_and(|bench| bench.as_ref().is_some_and(|it| it.is_closed())));
+            benches.retain(|_, cell| !cell.get().is_some_and(|bench| bench.is_closed()));
             let cell = benches.entry(key.clone()).or_insert_with(|| {
                 tokio::spawn(put_away(Arc::downgrade(&self.benches), key));
                 Arc::default()
             });
             cell.clone()
         };
-        let Some(bench) = cell.get_or_try_init(|| self.set_up(job, &ticket)).await? else { return Ok(()) };
+        let set_up = || async { self.set_up(job, &ticket).await.map_err(Some)?.ok_or(None) };
+        let bench = match cell.get_or_try_init(set_up).await {
+            Ok(bench) => bench,
+            Err(refusal) => return refusal.map_or(Ok(()), Err),
+        };
         bench.follow_orders().await;
-        if bench.is_closed() || leave.is_cancelled() { Ok(()) } else { Errand::run(bench, ticket, leave).await }
+        let is_wanted = !bench.is_closed() && bench.orders.lock().take_tickets() && !leave.is_cancelled();
+        if is_wanted { Errand::run(bench, ticket, leave).await } else { Ok(()) }
     }
 
-    /// `None` if the ticket is void.
+    /// `None` if the ticket is void, or not wanted just now.
     async fn set_up(&self, job: &str, ticket: &Ticket) -> Result<Option<Arc<Bench>>> {
         let folder = self.outfitter.folder(job).await?.beneath(&ticket.step);
-        let Some(orders) = read::<Orders>(&*folder, &ticket.brief.key(ORDERS)).await? else { return Ok(None) };
+        let orders = read::<Orders>(&*folder, &ticket.brief.key(ORDERS)).await?;
+        let Some(orders) = orders.filter(Orders::take_tickets) else { return Ok(None) };
         let Some(brief) = read::<Brief>(&*folder, &ticket.brief.key(BRIEF)).await? else { return Ok(None) };
         let tag = fastrand::u32(..);
         let Outfit { kind, pacer, folder } = self.outfitter.outfit(job, brief.stage, tag).await?;
@@ -97,15 +104,14 @@ impl Workshop {
     }
 }
 
-async fn put_away(benches: Weak<Benches>, key: (String, String, Serial)) {
+async fn put_away(benches: Weak<Benches>, key: Key) {
     loop {
         tokio::time::sleep(IDLE_LIFE).await;
         let Some(benches) = benches.upgrade() else { return };
         let mut benches = benches.lock();
         let is_recent = |bench: &Arc<Bench>| bench.looked_at.try_lock().is_ok_and(|time| time.elapsed() < IDLE_LIFE);
-        let is_in_use = |cell: &Arc<OnceCell<Option<Arc<Bench>>>>| {
-            Arc::strong_count(cell) > 1 || cell.get().and_then(Option::as_ref).is_some_and(is_recent)
-        };
+        let is_in_use =
+            |cell: &Arc<OnceCell<Arc<Bench>>>| Arc::strong_count(cell) > 1 || cell.get().is_some_and(is_recent);
         if !benches.get(&key).is_some_and(is_in_use) {
             return drop(benches.remove(&key));
         }

@@ -5,7 +5,7 @@ use std::{
     process::{Child, Stdio},
 };
 
-use cartage_testkit::{Bucket, MIB, Service, Temporal, bytes, write_tree};
+use cartage_testkit::{Bucket, MIB, Service, Temporal, bytes, peak_kib, write_tree};
 use rustix::process::{Pid, Signal, kill_process};
 use wait4::Wait4;
 
@@ -32,11 +32,12 @@ impl Workers {
 
     /// Returns their CPU seconds from start to end, and the most memory that one had.
     fn drain(mut self) -> (f64, f64) {
+        // What wait4 reports of memory would include ours, from before the worker's program was loaded.
+        let peak_mib = |worker: &Child| peak_kib(&worker.id().to_string()) as f64 / 1024.0;
+        let peak = self.0.iter().map(peak_mib).fold(0.0, f64::max);
         self.0.iter().for_each(|worker| kill_process(Pid::from_child(worker), Signal::TERM).unwrap());
         let used = self.0.iter_mut().map(|worker| worker.wait4().unwrap().rusage);
-        used.fold((0.0, 0.0), |(cpu, peak), it| {
-            (cpu + (it.utime + it.stime).as_secs_f64(), f64::max(peak, it.maxrss as f64 / MIB as f64))
-        })
+        (used.map(|used| (used.utime + used.stime).as_secs_f64()).sum(), peak)
     }
 }
 
