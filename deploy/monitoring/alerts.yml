@@ -48,6 +48,13 @@ groups:
         annotations:
           summary: "{{ $labels.name }} has checksum mismatches: {{ $value }}"
 
+      - alert: CartageJobError
+        expr: cartage_job_error == 1
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.name }} cannot finish; `cartage status` says why"
+
       # Without metrics every rule above is silent.
       - alert: CartageMetricsMissing
         expr: up{job="cartage"} == 0

@@ -94,6 +94,18 @@ tests:
           - exp_labels: { name: rot, severity: critical }
             exp_annotations: { summary: "rot has checksum mismatches: 1" }
 
+  - name: a job that ended in an error is not taken for one that was stopped
+    interval: 1m
+    input_series:
+      - { series: 'cartage_job_error{name="halted"}', values: 0 1 }
+    alert_rule_test:
+      - { alertname: CartageJobError, eval_time: 0m }
+      - alertname: CartageJobError
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: { name: halted, severity: warning }
+            exp_annotations: { summary: "halted cannot finish; `cartage status` says why" }
+
   - name: a silent dashboard is noticed
     interval: 1m
     input_series:

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures_util::TryStreamExt;
-use job::{Ending, Job, Receipt, Report, RunOptions, Status, Totals, units::show_duration};
+use job::{Control, Ending, Job, Receipt, Report, RunOptions, Status, Totals, units::show_duration};
 use objects::{COLUMNS, ObjectJob, Outcome, Purpose, Tuning};
 use serde_json::{Value, json};
 use store::{ErrorKind, Location, Result};
@@ -154,17 +154,23 @@ impl<'a> Running<'a> {
     pub async fn finish(self, conclusion: Result<Conclusion>) -> Result<Exit> {
         if let Role::Coordinate(charge) = self.role {
             let is_finished = conclusion.as_ref().is_ok_and(|conclusion| matches!(conclusion.ending, Ending::Finished));
-            let exit = charge.conclude(&self.job, is_finished).await.and(conclusion);
-            let exit = exit.map(|conclusion| self.summarise(conclusion, false));
-            // If the lease cannot be given back, it runs out.
-            let _ = self.job.close().await;
-            return exit;
+            if let Err(error) = charge.conclude(&self.job, is_finished).await {
+                // If the lease cannot be given back, it runs out.
+                return self.job.close().await.or(Ok(())).and(Err(error));
+            }
         }
-        // A mistyped source should not leave a job behind.
+        if let Err(error) | Ok(Conclusion { ending: Ending::Halted(error) | Ending::Incomplete(error), .. }) =
+            &conclusion
+        {
+            Control::note_error(&**self.job.folder(), error).await;
+        }
+        // A mistyped source should not leave a job behind, unless its folder is the only way to tell its user.
         let has_failed =
             conclusion.as_ref().ok().is_none_or(|conclusion| matches!(conclusion.ending, Ending::Incomplete(_)));
-        let is_stillborn =
-            has_failed && self.job.is_blank() && !objects::plan::Plan::is_begun(&**self.job.folder()).await;
+        let is_stillborn = has_failed
+            && matches!(self.role, Role::User)
+            && self.job.is_blank()
+            && !objects::plan::Plan::is_begun(&**self.job.folder()).await;
         let exit = conclusion.map(|conclusion| self.summarise(conclusion, is_stillborn));
         if let Err(error) = if is_stillborn { self.job.remove().await } else { self.job.close().await } {
             self.output.note(&format!("warning: cannot let go of the job: {error}"));

@@ -1,7 +1,7 @@
-use std::{sync::Arc, time::Duration};
+use std::sync::Arc;
 
 use async_trait::async_trait;
-use job::fleet::{Fleet, Workshop};
+use job::fleet::{Fleet, REFUSAL_DELAY, Workshop};
 use serde_json::Value;
 use store::{Error, Result};
 use temporalio_macros::activities;
@@ -13,8 +13,6 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{PROTOCOL, dispatcher::Dispatcher, workflows::Header};
 
-/// A worker keeps a ticket that it refuses for this long, or it would be the quickest of all at taking them.
-const REFUSAL_DELAY: Duration = Duration::from_secs(1);
 const HEARTBEATS_PER_PATIENCE: u32 = 4;
 
 /// What a worker does with a job. `job` is what was given to [`crate::Cluster::submit`].

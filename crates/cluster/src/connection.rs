@@ -10,7 +10,10 @@ use temporalio_client::{
     grpc::WorkflowService,
     tonic::{Code, Request, Status},
 };
-use temporalio_common::protos::temporal::api::workflowservice::v1::DescribeNamespaceRequest;
+use temporalio_common::protos::temporal::api::{
+    failure::v1::{Failure, failure::FailureInfo},
+    workflowservice::v1::DescribeNamespaceRequest,
+};
 use tokio::time::{Instant, sleep};
 use url::{Host, Url};
 
@@ -181,7 +184,9 @@ impl Cluster {
             Ok(found) if found.close_time().is_some() => Ok(Progress::Closed),
             Ok(found) => {
                 let failure = found.into_raw().pending_activities.pop().and_then(|activity| activity.last_failure);
-                Ok(Progress::Open(failure.map(|failure| failure.message)))
+                let is_refusal =
+                    |failure: &Failure| matches!(failure.failure_info, Some(FailureInfo::ApplicationFailureInfo(_)));
+                Ok(Progress::Open(failure.filter(is_refusal).map(|failure| failure.message)))
             }
             Err(WorkflowInteractionError::NotFound(_)) => Ok(Progress::Unknown),
             Err(error) => Err(describe(&error).at(format!("cannot reach {}", self.address))),

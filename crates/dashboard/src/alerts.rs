@@ -43,6 +43,7 @@ impl Summary {
         let damaged = (self.mismatches > 0)
             .then(|| format!("Items that did not match their checksums: {}.", show_count(self.mismatches)));
         [
+            ("error", 0, self.control.error.clone()),
             ("stalled", 0, stalled),
             ("missing-workers", 120, unmanned),
             ("failure-rate", 0, failing),

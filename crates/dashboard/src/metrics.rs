@@ -18,7 +18,10 @@ type Single = fn(&Summary) -> Option<f64>;
 /// Each value goes with a label of its own.
 type Labelled = fn(&Summary) -> Vec<(&str, f64)>;
 
-const SINGLES: [(&str, &str, Single); 15] = [
+const SINGLES: [(&str, &str, Single); 16] = [
+    ("error", "1 if an error ended the last run, or keeps this one from finishing", |job| {
+        Some(job.control.error.is_some().into())
+    }),
     ("found_items", "Items found so far", |job| Some(job.reading.expected.items as f64)),
     ("found_bytes", "Bytes found so far", |job| Some(job.reading.expected.bytes as f64)),
     ("done_items", "Items that have an outcome", |job| Some(job.reading.done.items as f64)),

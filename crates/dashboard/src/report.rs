@@ -151,12 +151,13 @@ fn verdict(job: &Summary, count: &Count, evidence: &Evidence) -> Markup {
 fn facts(job: &Summary, status: &Status, count: &Count) -> Markup {
     html! {
         dl.facts {
-            dt { "Kind" } dd { (job.spec.kind) }
+            @if status.command.is_none() { dt { "Kind" } dd { (job.spec.kind) } }
             @for source in &job.spec.sources { dt { "Source" } dd.name { (source) } }
             dt { "Target" } dd.name { (job.spec.target) }
             @if !job.spec.selection.is_empty() { dt { "Selection" } dd.name { (job.spec.selection.join(" ")) } }
             @if let Some(command) = &status.command { dt { "Last command" } dd.name { "cartage " (command.arguments.join(" ")) } }
             dt { "Folder" } dd.name { (status.folder.address().root) }
+            @if let Some(error) = &job.control.error { dt { "Last error" } dd.prose { (error) } }
             dt { "Passes" } dd { (job.pass) }
             dt { "Workers" } dd { (show_count(job.workers.len() as u64)) }
             @if let Some((first, last)) = count.period { dt { "Receipts" } dd { (web::time(first)) " to " (web::time(last)) } }

@@ -6,9 +6,7 @@ use job::{Amount, Control, Reading, Sighting, Spec, Standing, Status, Timeline, 
 
 use crate::{Wave, WaveStage};
 
-/// A worker that has been silent for longer is not counted.
-const PRESENT_SECONDS: i64 = 60;
-/// Its last rate stands for this long, which is more than the time between its signs of life.
+/// A worker's last rate stands for this long, which is more than the time between its signs of life.
 const RATE_STANDS_SECONDS: i64 = 30;
 
 pub(crate) struct Summary {
@@ -64,7 +62,7 @@ impl Summary {
             Worker {
                 name: name.clone(),
                 seen,
-                is_present: status.runner.is_some() && now - seen <= PRESENT_SECONDS,
+                is_present: status.runner.is_some() && sighting.is_present(now),
                 bytes_per_second: if is_moving { sighting.bytes_per_second } else { 0 },
                 done: sighting.done,
             }

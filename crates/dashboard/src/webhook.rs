@@ -115,11 +115,12 @@ impl Memory {
 
 /// `text` is for chat services, which would take `<` for the start of a mention or a link.
 fn describe(job: &Summary, event: &str, message: &str) -> Value {
-    let name = job.name.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let text =
+        format!("cartage, {}: {message}", job.name).replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
     let outcomes: Value = job.totals.outcomes.iter().map(|(outcome, amount)| (outcome.clone(), amount.items)).collect();
     json!({
         "format": 1, "event": event, "job": job.name, "state": job.standing.name(), "message": message,
-        "text": format!("cartage, {name}: {message}"),
+        "text": text,
         "time": jiff::Timestamp::from_second(job.now).unwrap_or_default().to_string(),
         "items": job.reading.done.items, "bytes": job.reading.done.bytes, "problems": job.problems(), "outcomes": outcomes,
     })

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
-use store::{Condition, ErrorKind, Result, Store, proven};
+use store::{Condition, Error, ErrorKind, Result, Store, proven};
 
 use crate::{FORMAT, frame, journal::read_versioned, pace::Pacer};
 
@@ -23,6 +23,8 @@ pub struct Control {
     pub max_rate: Option<f64>,
     /// When the job must be over, in seconds since 1970.
     pub deadline: Option<i64>,
+    /// What ended the last run, or keeps this one from finishing. The next run withdraws it.
+    pub error: Option<String>,
 }
 
 impl Control {
@@ -54,6 +56,11 @@ impl Control {
                 control => return control,
             }
         }
+    }
+
+    /// For those who are not there to see it printed. It is printed in any case, so a failure to note it is let pass.
+    pub async fn note_error(folder: &dyn Store, error: &Error) {
+        let _ = Self::update(folder, |control| control.error = Some(error.to_string())).await;
     }
 
     /// Passes each change on to `pacer`, and returns when the job is asked to stop.

@@ -107,8 +107,9 @@ impl Job {
             let job = Self::load(folder.clone(), spec, command, is_seized).await?;
             if !is_coordinator {
                 Submission::withdraw(&*folder).await?;
-                Control::update(&*folder, |control| control.stop = false).await?;
             }
+            Control::update(&*folder, |control| (control.stop, control.error) = (control.stop && is_coordinator, None))
+                .await?;
             Ok(job)
         };
         match opened.await {

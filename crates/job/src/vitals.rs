@@ -18,6 +18,8 @@ const MAX_GAP_SECONDS: f64 = 30.0;
 const PACE_MEMORY_SECONDS: f64 = 120.0;
 /// A job that rests this long starts a new chart.
 const NEW_CHART_AFTER_SECONDS: i64 = 7 * 86_400;
+/// A worker that has been silent for longer is not counted on.
+const PRESENT_SECONDS: i64 = 60;
 const MAX_WORKERS: usize = 4000;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -46,6 +48,12 @@ pub struct Sighting {
     pub bytes_per_second: u64,
     /// What it has written receipts for.
     pub done: Amount,
+}
+
+impl Sighting {
+    pub fn is_present(&self, now_seconds: i64) -> bool {
+        now_seconds - self.time_micros / 1_000_000 <= PRESENT_SECONDS
+    }
 }
 
 impl Vitals {

@@ -1,6 +1,6 @@
 //! Copying, verifying and releasing, as work for the job engine.
 
-use std::{any::Any, sync::Arc, time::Duration};
+use std::{any::Any, path::PathBuf, sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -238,6 +238,12 @@ impl ObjectJob {
                 }
             }
         }
+    }
+
+    /// The folders on a disk that it writes to.
+    pub fn written_folders(&self) -> Vec<PathBuf> {
+        let writes = matches!(self.purpose, Purpose::Copy(_) | Purpose::Pack(..));
+        self.targets.iter().chain(&self.tuning.backup).filter(|_| writes).filter_map(Places::target_folder).collect()
     }
 
     pub fn is_dry(&self) -> bool {

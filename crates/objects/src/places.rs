@@ -1,6 +1,9 @@
 //! Turns the locations that a user typed into stores, and decides which name each item gets in the target.
 
-use std::{path::Path, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 
 use futures_util::TryStreamExt;
 use store::{
@@ -138,6 +141,16 @@ impl Places {
     /// Whether writing files can be what limits a copy. From an SFTP server it never is.
     pub fn writes_files_quickly(&self) -> bool {
         self.is_on_disk() && self.origins.iter().all(|origin| origin.source.nature() != store::Nature::Server)
+    }
+
+    /// The roots of the sources that lie on a disk.
+    pub fn source_folders(&self) -> impl Iterator<Item = PathBuf> {
+        let stored = self.origins.iter().filter(|origin| origin.source.nature() != store::Nature::Web);
+        stored.map(|origin| PathBuf::from(origin.source.address().root)).filter(|root| root.is_absolute())
+    }
+
+    pub fn target_folder(&self) -> Option<PathBuf> {
+        self.is_on_disk().then(|| self.target.address().root.into())
     }
 
     pub(crate) fn is_on_disk(&self) -> bool {

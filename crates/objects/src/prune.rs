@@ -173,7 +173,7 @@ async fn delete(
     if job.tuning.backup.is_some() && !key.ends_with('/') {
         backup::keep(job, task, slot, key, &record.target_version, lease).await?;
     }
-    target.delete_unchanged(key, &record.target_version).await?;
+    store::found(target.delete_unchanged(key, &record.target_version).await)?;
     if target.nature().is_tree() {
         restore_empty_folder(job, &found.entry).await?;
     }

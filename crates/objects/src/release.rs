@@ -128,7 +128,7 @@ pub(crate) async fn run(job: Arc<ObjectJob>, task: Arc<Task>, candidates: Vec<Ca
         async move {
             let origin = job.origin(candidate.origin)?;
             let release = Release { job: &job, task: &task, origin, candidate: &candidate, lease: &lease };
-            let record = match release.run().await {
+            let record = match release.run_or_find_gone().await {
                 Err(error) if !is_fatal(&error) => release.verdict(Outcome::Kept, error),
                 record => record?,
             };
@@ -161,6 +161,24 @@ impl Release<'_> {
         Record { outcome, reason: reason.to_string(), written, ..record }
     }
 
+    /// A worker that was given up may wake, and delete the source while this one is looking at it.
+    async fn run_or_find_gone(&self) -> Result<Record> {
+        let result = self.run().await;
+        let was_disturbed =
+            result.as_ref().map_or_else(|error| error.is(ErrorKind::NotFound), |record| record.reason == CHANGED);
+        match was_disturbed && self.origin.source.stat(&self.candidate.key).await?.is_none() {
+            true => Ok(self.verdict_on_absence()),
+            false => result,
+        }
+    }
+
+    fn verdict_on_absence(&self) -> Record {
+        match self.task.is_resumed() && self.record().is_proven() {
+            true => self.verdict(Outcome::Released, ""),
+            false => self.verdict(Outcome::Gone, "it is no longer at the source"),
+        }
+    }
+
     async fn run(&self) -> Result<Record> {
         let (store, key, record) = (self.origin.store()?, &self.candidate.key, self.record());
         if record.outcome == Outcome::Skipped {
@@ -176,12 +194,7 @@ impl Release<'_> {
             self.uncover_newer_write().await?;
             source = store.stat(key).await?;
         }
-        let Some(source) = source else {
-            return Ok(match self.task.is_resumed() && record.is_proven() {
-                true => self.verdict(Outcome::Released, ""),
-                false => self.verdict(Outcome::Gone, "it is no longer at the source"),
-            });
-        };
+        let Some(source) = source else { return Ok(self.verdict_on_absence()) };
         // The killed process may have deleted it, in which case this is another item.
         let is_suspect = self.task.is_resumed() && source.entry.version != record.source_version;
         let keep =

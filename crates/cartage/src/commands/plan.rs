@@ -110,7 +110,7 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
             Plan::lister(&route.folder, &route.targets[0], options, session.pacer.clone()).await?,
         );
     }
-    if let Some(exit) = session.submit(&route, false).await? {
+    if let Some(exit) = session.submit(&route, false, Vec::new()).await? {
         return Ok(exit);
     }
     let running = Running::open(&session, &route, false).await?;

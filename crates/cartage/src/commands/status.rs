@@ -36,6 +36,7 @@ pub fn fields(name: &str, status: &Status) -> Value {
         "state": status.standing().name(), "runner": status.runner, "cluster": status.cluster(), "pass": status.pass(), "updated": status.updated().map(|time| time.to_string()),
         "items_found": reading.expected.items, "bytes_found": reading.expected.bytes, "all_found": reading.all_found,
         "bytes_per_second": reading.bytes_per_second, "bwlimit": status.control.bwlimit, "max_rate": status.control.max_rate,
+        "error": status.control.error,
     })
 }
 
@@ -67,6 +68,7 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     notes.extend(
         status.control.max_rate.filter(|&rate| rate > 0.0).map(|rate| format!("throttled to {rate} requests a second")),
     );
+    notes.extend(status.control.error.iter().map(|error| format!("error: {error}")));
     if let Some(plan) = Plan::read(&**folder).await? {
         let done = Plan::waves_done(&**folder).await?;
         let bytes: u64 =

@@ -9,6 +9,7 @@ use std::{
 use async_trait::async_trait;
 use bytes::Bytes;
 use job::{
+    Control,
     fleet::{Fleet, Outfit, Outfitter, Submission},
     pace::Pacer,
 };
@@ -71,6 +72,12 @@ impl Hand {
         };
         let (exit, published) =
             tokio::select! { both = async { tokio::join!(run, publish) } => both, never = heed_withdrawal => never };
+        if let (Err(refusal), Ok(None)) = (&exit, job::runner_of(&*folder).await)
+            && !charge.leave.is_cancelled()
+            && charge.submission.is_open(&*folder).await?
+        {
+            Control::note_error(&*folder, &refusal.clone().at(format!("worker {}", job::worker_name()))).await;
+        }
         charge.submission.end(&*folder, published.and(exit)?.status()).await
     }
 }

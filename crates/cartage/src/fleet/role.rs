@@ -12,7 +12,7 @@ use job::{
     pace::Pacer,
 };
 use objects::ObjectJob;
-use store::{Context, Error, Result};
+use store::{Context, Error, Result, local::Fingerprint};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -59,13 +59,23 @@ impl Session<'_> {
     pub async fn hand_over(&self, route: &Route, first: &ObjectJob) -> Result<Option<Exit>> {
         match &self.args.run.role {
             Role::Work(order) => order.fill(self, route, first.at_stage(&order.stage, &route.folder).await?).map(Some),
-            _ => self.submit(route, first.is_dry()).await,
+            _ => self.submit(route, first.is_dry(), first.written_folders()).await,
         }
     }
 }
 
-/// A worker's variables and profiles may lead the same command to other places.
+/// A worker's variables, profiles and mounts may lead the same command to other places.
 fn refuse_other_places(submission: &Submission, Route { spec, .. }: &Route) -> Result<()> {
+    for (path, theirs) in &submission.folders {
+        let ours = Fingerprint::of(path);
+        if !theirs.as_ref().map_or(ours.is_none(), |theirs| ours.is_some_and(|ours| theirs.is_same_folder(&ours))) {
+            return Err(Error::failed(format!(
+                "{} is not the folder here that it was where the job was submitted",
+                path.display()
+            ))
+            .hint("mount the same share there on every worker, or use a bucket"));
+        }
+    }
     if *spec == submission.spec {
         return Ok(());
     }

@@ -1,12 +1,12 @@
 //! Giving a job to a cluster, and following it there.
 
-use std::{cell::Cell, convert::Infallible, time::Duration};
+use std::{cell::Cell, convert::Infallible, path::PathBuf, time::Duration};
 
 use job::{
     Command, Reading, Status,
     fleet::{Ended, Submission},
 };
-use objects::Access;
+use objects::{Access, Places};
 use serde_json::json;
 use store::{Error, Location, Result, Store};
 use tokio_util::sync::CancellationToken;
@@ -30,8 +30,8 @@ const POLL_INTERVALS: [Duration; 2] = [Duration::from_millis(50), Duration::from
 const STATUS_INTERVAL: Duration = Duration::from_secs(2);
 
 impl Session<'_> {
-    /// Returns how the command ends, if a cluster is to run it.
-    pub async fn submit(&self, route: &Route, is_dry: bool) -> Result<Option<Exit>> {
+    /// Returns how the command ends, if a cluster is to run it. `written` are the folders on a disk that it writes to.
+    pub async fn submit(&self, route: &Route, is_dry: bool, written: Vec<PathBuf>) -> Result<Option<Exit>> {
         let (run, output) = (&self.args.run, self.output);
         let (Some(address), Role::User) = (&run.cluster, &run.role) else { return Ok(None) };
         if is_dry {
@@ -47,21 +47,28 @@ impl Session<'_> {
         let cluster = temporal::connect(address).await?;
         let _metrics = monitoring::serve_metrics(self, &route.folder).await?;
         let open = status.and_then(|status| status.submission).filter(|submission| submission.ending.is_none());
-        let submission = match open {
-            Some(open) if open.cluster != *address || cluster.progress(&open.id).await? != Progress::Closed => {
-                if !is_same(&open.command, &command) {
+        let is_closed = async |open: &Submission| {
+            open.cluster == *address && cluster.progress(&open.id).await.is_ok_and(|it| it == Progress::Closed)
+        };
+        let (submission, is_new) = match open {
+            Some(open) if !is_closed(&open).await => {
+                if open.spec != route.spec || !is_same(&open.command, &command) {
                     return Err(Error::failed(format!("{} is running another command for this job", open.cluster))
                         .hint(format!("follow it with `cartage attach {}`, or stop it first", route.name)));
                 }
                 output.note(&format!("attached to {}", route.name));
-                open
+                (open, false)
             }
-            _ => self.store_submission(route, address, command).await?,
+            _ => (self.store_submission(route, address, command, written).await?, true),
         };
         let job =
             Whereabouts::write(&submission.id, &job_folders::absolute(route.location.clone())?, self.job_access())?;
-        if let Err(error) = cluster.submit(&submission.id, job.clone(), submission.patience).await {
-            return submission.end(&*route.folder, Exit::Problems.status()).await.and(Err(error));
+        match cluster.submit(&submission.id, job.clone(), submission.patience).await {
+            Err(error) if is_new => {
+                return submission.end(&*route.folder, Exit::Problems.status()).await.and(Err(error));
+            }
+            Err(error) => output.note(&format!("warning: {error}")),
+            Ok(()) => {}
         }
         if run.detach {
             return Ok(Some(detached(&route.name, "submitted", Exit::Done, output)));
@@ -69,15 +76,31 @@ impl Session<'_> {
         Attachment { name: &route.name, folder: &*route.folder, submission, job, output }.follow().await.map(Some)
     }
 
-    async fn store_submission(&self, route: &Route, address: &str, command: Command) -> Result<Submission> {
+    async fn store_submission(
+        &self,
+        route: &Route,
+        address: &str,
+        command: Command,
+        mut folders: Vec<PathBuf>,
+    ) -> Result<Submission> {
         if matches!(route.location, Location::Local(_)) && !self.output.quiet {
             self.output
                 .note("The job's folder is on a disk, so only workers that have it at the same path can take part.");
         }
         let job = self.open_job(route, route.folder.clone()).await?;
         let stored = async {
+            // Only a folder that exists can be told from another machine's.
+            folders.iter().try_for_each(|path| {
+                std::fs::create_dir_all(path).map_err(|error| Error::from(error).at(path.display()))
+            })?;
+            folders.extend(
+                route.targets.iter().filter_map(Places::target_folder).chain(route.targets[0].source_folders()),
+            );
+            folders.sort();
+            folders.dedup();
             transcript::erase(&*route.folder).await?;
-            Submission::make(&job, route.spec.clone(), address.into(), command, self.args.run.worker_timeout).await
+            Submission::make(&job, route.spec.clone(), address.into(), command, folders, self.args.run.worker_timeout)
+                .await
         };
         let stored = stored.await;
         job.close().await.and(stored)
@@ -100,7 +123,7 @@ fn detached(name: &str, state: &str, exit: Exit, output: &Output) -> Exit {
         false => output.result(format_args!("{state}: job {name}")),
     }
     output.note(&match exit {
-        Exit::Resumable => "Run the same command again to go on.".into(),
+        Exit::Resumable => format!("It was taken from the cluster. `cartage status {name}` shows how it stands."),
         _ => format!(
             "The cluster goes on with it. Follow it with `cartage attach {name}`, or end it with `cartage stop {name}`."
         ),

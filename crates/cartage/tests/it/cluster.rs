@@ -82,6 +82,14 @@ fn the_submitter_may_leave_and_attach_again_and_workers_may_come_later() {
     assert_eq!(status(&world, "job")["state"], "waiting");
     fleet.run(&format!("{line} --overwrite")).exits(1).says("is running another command for this job");
 
+    let mut elsewhere =
+        world.command(&format!("copy src dst --job {} --detach {}", world.path("other").display(), fleet.flags()));
+    Run::of(&mut elsewhere).exits(0);
+    world.write("elsewhere/src/a", "a");
+    Run::of(elsewhere.current_dir(world.path("elsewhere"))).exits(1).says("is running another command for this job");
+    world.run("stop other").exits(0);
+    assert_eq!(world.run("attach other").exits(3).summary()["state"], "stopped");
+
     let attached = fleet.submit(line);
     wait_until(|| attached.has_said("waiting for a worker"));
     assert_eq!(attached.interrupt().exits(130).summary()["state"], "detached");

@@ -140,3 +140,41 @@ fn a_worker_that_does_not_fit_says_why_and_leaves_the_job_to_one_that_does() {
     );
     wait_until(|| has_refused("the job is in format 99, and this cartage reads format 1; upgrade cartage"));
 }
+
+#[test]
+fn a_worker_with_a_disk_of_its_own_at_the_same_path_moves_nothing() {
+    let world = World::new();
+    let (mut fleet, files) = (Fleet::new(&world, &[], ""), write_files(&world, "in/src", 3, 10));
+    std::fs::create_dir(world.path("out")).unwrap();
+    let submitted = fleet.submit("move in/src out/dst --job job");
+    for (hidden, inside) in [("out", "dst"), ("in", "src")] {
+        let script = format!(
+            "mount -t tmpfs none {hidden} && mkdir {hidden}/{inside} && exec {CARTAGE} worker --cluster {}",
+            fleet.temporal.url()
+        );
+        fleet.start("astray", world.tool("unshare", "--user --map-root-user --mount sh -c").arg(script));
+        let refusal = format!("{hidden}/{inside}/ is not the folder here");
+        wait_until(|| status(&world, "job")["error"].as_str().is_some_and(|error| error.contains(&refusal)));
+        fleet.workers.clear();
+    }
+    assert_eq!(world.tree("in/src"), files);
+    fleet.add("fits", "");
+    submitted.finish().gives(0, "copied=3");
+    assert!(world.tree("out/dst") == files && status(&world, "job")["error"].is_null());
+}
+
+#[test]
+fn one_worker_with_wrong_keys_holds_nothing_up_and_a_fault_of_all_is_kept_for_those_who_were_away() {
+    let (world, bucket) = World::with_bucket(Service::Minio);
+    let (mut fleet, files) =
+        (Fleet::new(&world, &["good"], "--batches 1 --bwlimit 1M"), write_files(&world, "src", 12, MIB));
+    let mut bad = fleet.command("bad", "--bwlimit 1M");
+    fleet.start("bad", bad.env("AWS_SECRET_ACCESS_KEY", "wrong"));
+    fleet.run(&format!("copy src {} --job job", bucket.url("dst/"))).gives(0, "copied=12").says("worker bad: ");
+    assert!(beneath(&bucket, "dst/") == files && fleet.workers["bad"].has_said("failed: "));
+
+    fleet.workers.remove("bad");
+    fleet.run("copy src s3://no-such-bucket/ --job lost --detach").exits(0);
+    wait_until(|| status(&world, "lost")["state"] == "stopped");
+    world.run_plain("status lost").says("error: task 0 failed 5 times: worker good: ").says("no-such-bucket");
+}

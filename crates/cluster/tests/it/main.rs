@@ -27,7 +27,9 @@ async fn a_batch_that_always_fails_is_reported_and_holds_up_no_other() {
     let (temporal, folder) = (Temporal::start(), tempfile::tempdir().unwrap());
     let poisoned = Simulation { folder: folder.path().into(), batches: 100, poisoned: Some(7) };
     let report = poisoned.clone().run_on(&temporal).await;
-    let is_reported = |error: &store::Error| error.to_string() == "task 0.7 failed 5 times: this batch is poisoned";
+    let is_reported = |error: &store::Error| {
+        error.to_string() == format!("task 0.7 failed 5 times: worker {}: this batch is poisoned", job::worker_name())
+    };
     assert!(matches!(&report.ending, Ending::Incomplete(error) if is_reported(error)), "{report:?}");
     assert_eq!(report.totals.items("simulated"), 99);
 

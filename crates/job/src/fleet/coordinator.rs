@@ -22,7 +22,7 @@ use super::{
     write,
 };
 use crate::{
-    Kind,
+    Control, Kind,
     progress::Flow,
     run::Run,
     state::{Event, OpenTask, TaskId},
@@ -36,7 +36,7 @@ const MAX_UNCLAIMED_INTERVALS: u32 = 4;
 /// A task is reported as failed once this many workers in a row have got nowhere with it.
 const MAX_STRIKES: u32 = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
-const MAX_RETRY: Duration = Duration::from_secs(10);
+const MAX_RETRY: Duration = Duration::from_secs(5);
 /// The orders give the number of open tasks in steps of this, so that they seldom change for it.
 const OPEN_TASKS_STEP: usize = 5000;
 
@@ -51,7 +51,8 @@ pub(crate) struct Coordinator {
 /// How a ticket ended.
 struct Outcome {
     end: End,
-    was_begun: bool,
+    /// The one that began it, if any did.
+    worker: Option<String>,
     cause: Option<Error>,
 }
 
@@ -126,7 +127,7 @@ impl Coordinator {
     /// Has workers run the task until it has said what comes next for it.
     pub async fn delegate(self: Arc<Self>, id: TaskId) -> Result<()> {
         let (setting, mut delay, mut cause) = (&self.run.setting, FIRST_RETRY, None);
-        let mut pause = Duration::ZERO;
+        let (mut pause, mut failed_on, mut last_said) = (Duration::ZERO, Vec::new(), String::new());
         loop {
             let wait = async {
                 tokio::time::sleep(pause).await;
@@ -139,18 +140,34 @@ impl Coordinator {
             if open.holding.as_ref().is_some_and(|holding| holding.strikes >= MAX_STRIKES) {
                 return Err(self.give_up(&id, cause).await);
             }
-            let outcome = self.dispatch(&id, open).await.map_err(|error| error.with_kind(ErrorKind::Halt))?;
+            // The fault may be one worker's, and that one always has a place free. The first retry looks for any other.
+            let has_others = delay <= 2 * FIRST_RETRY || self.knows_others_than(&failed_on);
+            let shunned = if has_others { failed_on.clone() } else { Vec::new() };
+            let outcome = self.dispatch(&id, open, shunned).await.map_err(|error| error.with_kind(ErrorKind::Halt))?;
             if matches!(outcome.end, End::Clean | End::Stopped) || setting.stopping.is_cancelled() {
                 return Ok(());
             }
-            match &outcome.cause {
-                Some(cause) if outcome.was_begun => setting.pacer.warn(&format!("task {id} will run again: {cause}")),
-                Some(refusal) => setting.pacer.warn(&refusal.to_string()),
-                None => {}
+            if let Some(said) = outcome.cause.as_ref().map(Error::to_string).filter(|said| *said != last_said) {
+                setting.pacer.warn(&if outcome.worker.is_some() {
+                    format!("task {id} will run again: {said}")
+                } else {
+                    said.clone()
+                });
+                last_said = said;
             }
-            cause = outcome.cause.filter(|_| outcome.was_begun).or(cause);
+            cause = outcome.cause.filter(|_| outcome.worker.is_some()).or(cause);
+            failed_on.extend(outcome.worker.filter(|name| outcome.end == End::Failed && !failed_on.contains(name)));
             (pause, delay) = (delay, (2 * delay).min(MAX_RETRY));
         }
+    }
+
+    fn knows_others_than(&self, workers: &[String]) -> bool {
+        let (state, now) = (self.run.journal.state.lock(), jiff::Timestamp::now());
+        state
+            .vitals
+            .workers
+            .iter()
+            .any(|(name, sighting)| sighting.is_present(now.as_second()) && !workers.contains(name))
     }
 
     /// The task stays open, and a later run starts its count afresh.
@@ -158,10 +175,15 @@ impl Coordinator {
         let cause = cause.unwrap_or_else(|| Error::failed("its worker stopped answering"));
         let error = cause.at(format!("task {id} failed {MAX_STRIKES} times"));
         self.run.setting.pacer.warn(&error.to_string());
+        Control::note_error(
+            &**self.run.options.steered_from.as_ref().unwrap_or(&self.run.journal.tenure.folder),
+            &error,
+        )
+        .await;
         self.run.journal.spool.commit(id, Event::Pardon.into()).await.err().unwrap_or(error)
     }
 
-    async fn dispatch(&self, id: &TaskId, open: OpenTask) -> Result<Outcome> {
+    async fn dispatch(&self, id: &TaskId, open: OpenTask, shunned: Vec<String>) -> Result<Outcome> {
         let (journal, serial) = (&self.run.journal, next_serial(&self.run));
         let ticket = Ticket {
             step: self.step.clone(),
@@ -173,14 +195,16 @@ impl Coordinator {
             payload: open.payload,
             has_saved: !open.saved.is_empty(),
             found_bytes: journal.state.lock().expected.bytes,
+            shunned,
         };
         let saved_key = ticket.has_saved.then(|| serial.key(SAVED));
         if let Some(key) = &saved_key {
             write(self.folder(), key, &open.saved, &Condition::Any).await?;
         }
-        let mut place = Place::new(&self.crew);
+        let (mut place, mut worker) = (Place::new(&self.crew), None);
         let hear = |link: &Link| {
             self.crew.lock().hear(&link.sign, place.holder.replace(link.sign.tag).is_none());
+            worker.get_or_insert_with(|| link.sign.name.clone());
             link.drafts.iter().for_each(|draft| self.run.note(draft));
         };
         let mut chain = Chain::new(journal, serial, 0, hear);
@@ -189,7 +213,8 @@ impl Coordinator {
         if let Some(key) = &saved_key {
             self.folder().delete(key).await?;
         }
-        Ok(Outcome { end, was_begun: chain.links > 0, cause: chain.failure.or(said.err()) })
+        let cause = chain.failure.or(said.err());
+        Ok(Outcome { end, worker, cause })
     }
 
     /// Reads the chain until it ends, or the fleet is done with its ticket. Returns what the fleet said.

@@ -10,7 +10,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use store::{Error, MIB, Result};
+use store::{Error, MIB, Observer, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::{SAVED, Ticket, chain::Link, coordinator::TICK, holding::End, read, workshop::Bench};
@@ -82,7 +82,10 @@ impl Errand {
         drop(running);
         let last = match self.halted_by.lock().take().map_or(next, Err) {
             Ok(next) => next.into_draft(),
-            Err(error) => Some(Draft { failure: Some(error), ..Draft::default() }),
+            Err(error) => {
+                self.setting.pacer.warn(&format!("task {} failed: {error}", self.ticket.task));
+                Some(Draft { failure: Some(error.at(format!("worker {}", crate::worker_name()))), ..Draft::default() })
+            }
         };
         if let Some(last) = last {
             // If it cannot be written, the writer says why.

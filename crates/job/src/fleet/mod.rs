@@ -28,6 +28,9 @@ pub use workshop::{Outfit, Outfitter, Workshop};
 
 use crate::{Control, frame, progress::Flow, read_checked, receipts::ReceiptFile, state::TaskId};
 
+/// A worker keeps a ticket that it refuses for this long, or it would be the quickest of all at taking them.
+pub const REFUSAL_DELAY: Duration = Duration::from_secs(1);
+
 /// Carries tickets to workers.
 #[async_trait]
 pub trait Fleet: Send + Sync {
@@ -48,6 +51,8 @@ pub struct Ticket {
     /// Whether the task's checkpoints wait for it in a file.
     has_saved: bool,
     found_bytes: u64,
+    /// The workers that are to leave it to others, since they have failed at the task.
+    shunned: Vec<String>,
 }
 
 /// Names the files of a ticket, or of a brief. A later one is greater.

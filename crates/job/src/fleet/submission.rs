@@ -1,9 +1,9 @@
 //! `cluster/submission.json`: the command that a cluster was asked to run, which its workers read from here.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use serde::{Deserialize, Serialize};
-use store::{Condition, Result, Store, proven};
+use store::{Condition, Result, Store, local::Fingerprint, proven};
 
 use crate::{Command, FORMAT, Job, Spec, frame, journal::read_versioned};
 
@@ -19,6 +19,8 @@ pub struct Submission {
     pub cluster: String,
     pub command: Command,
     pub moment: Moment,
+    /// The job's places that are on a disk, as its user saw them.
+    pub folders: Vec<(PathBuf, Option<Fingerprint>)>,
     /// How long a worker may be silent before its work goes to another.
     pub patience: Duration,
     pub ending: Option<Ended>,
@@ -50,10 +52,28 @@ pub enum Ended {
 }
 
 impl Submission {
-    pub async fn make(job: &Job, spec: Spec, cluster: String, command: Command, patience: Duration) -> Result<Self> {
+    pub async fn make(
+        job: &Job,
+        spec: Spec,
+        cluster: String,
+        command: Command,
+        folders: Vec<PathBuf>,
+        patience: Duration,
+    ) -> Result<Self> {
         let (id, job_id) = (format!("{:016x}", fastrand::u64(..)), job.id().into());
-        let submission =
-            Self { format: FORMAT, id, job_id, spec, cluster, command, moment: Moment::now(), patience, ending: None };
+        let folders = folders.into_iter().map(|path| (path.clone(), Fingerprint::of(&path))).collect();
+        let submission = Self {
+            format: FORMAT,
+            id,
+            job_id,
+            spec,
+            cluster,
+            command,
+            moment: Moment::now(),
+            folders,
+            patience,
+            ending: None,
+        };
         submission.write(&*job.folder, &Condition::Any).await.map(|()| submission)
     }
 

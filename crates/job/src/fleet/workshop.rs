@@ -13,7 +13,7 @@ use store::{Result, Store};
 use tokio::{sync::OnceCell, time::Instant};
 use tokio_util::sync::CancellationToken;
 
-use super::{BRIEF, Brief, ORDERS, Orders, Serial, Sign, Ticket, errand::Errand, read};
+use super::{BRIEF, Brief, ORDERS, Orders, REFUSAL_DELAY, Serial, Sign, Ticket, errand::Errand, read};
 use crate::{Control, Kind, Progress, Receipts, pace::Pacer, state::TaskId, worker_name};
 
 /// A bench that has had no ticket for this long is put away, with its connections.
@@ -54,6 +54,10 @@ impl Workshop {
     /// Once `leave` is cancelled, it hands the task back with its progress saved. An error means that this worker cannot
     /// do the job, or could not commit its work. The task's own failure goes to the coordinator.
     pub async fn run(&self, job: &str, ticket: Ticket, leave: &CancellationToken) -> Result<()> {
+        if ticket.shunned.contains(&worker_name()) {
+            leave.run_until_cancelled(tokio::time::sleep(REFUSAL_DELAY)).await;
+            return Ok(());
+        }
         let key = (job.to_owned(), ticket.step.clone(), ticket.brief);
         let cell = {
             let mut benches = self.benches.lock();
