@@ -176,5 +176,5 @@ fn one_worker_with_wrong_keys_holds_nothing_up_and_a_fault_of_all_is_kept_for_th
     fleet.workers.remove("bad");
     fleet.run("copy src s3://no-such-bucket/ --job lost --detach").exits(0);
     wait_until(|| status(&world, "lost")["state"] == "stopped");
-    world.run_plain("status lost").says("error: task 0 failed 5 times: worker good: ").says("no-such-bucket");
+    world.run_plain("status lost").says("error: task 0 keeps failing: worker good: ").says("no-such-bucket");
 }

@@ -28,7 +28,7 @@ async fn a_batch_that_always_fails_is_reported_and_holds_up_no_other() {
     let poisoned = Simulation { folder: folder.path().into(), batches: 100, poisoned: Some(7) };
     let report = poisoned.clone().run_on(&temporal).await;
     let is_reported = |error: &store::Error| {
-        error.to_string() == format!("task 0.7 failed 5 times: worker {}: this batch is poisoned", job::worker_name())
+        error.to_string() == format!("task 0.7 keeps failing: worker {}: this batch is poisoned", job::worker_name())
     };
     assert!(matches!(&report.ending, Ending::Incomplete(error) if is_reported(error)), "{report:?}");
     assert_eq!(report.totals.items("simulated"), 99);

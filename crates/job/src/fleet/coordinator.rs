@@ -33,8 +33,6 @@ pub(crate) const TICK: Duration = Duration::from_millis(200);
 /// How soon to look for more while the fleet has next to nothing else to do, as when a listing begins.
 const EAGER_INTERVAL: Duration = Duration::from_millis(50);
 const MAX_UNCLAIMED_INTERVALS: u32 = 4;
-/// A task is reported as failed once this many workers in a row have got nowhere with it.
-const MAX_STRIKES: u32 = 5;
 const FIRST_RETRY: Duration = Duration::from_millis(200);
 const MAX_RETRY: Duration = Duration::from_secs(5);
 /// The orders give the number of open tasks in steps of this, so that they seldom change for it.
@@ -137,7 +135,7 @@ impl Coordinator {
             let Some(open) = open.and_then(|()| self.run.journal.state.lock().tasks.get(&id).cloned()) else {
                 return Ok(());
             };
-            if open.holding.as_ref().is_some_and(|holding| holding.strikes >= MAX_STRIKES) {
+            if open.holding.as_ref().is_some_and(|holding| holding.is_hopeless()) {
                 return Err(self.give_up(&id, cause).await);
             }
             // The fault may be one worker's, and that one always has a place free. The first retry looks for any other.
@@ -173,13 +171,10 @@ impl Coordinator {
     /// The task stays open, and a later run starts its count afresh.
     async fn give_up(&self, id: &TaskId, cause: Option<Error>) -> Error {
         let cause = cause.unwrap_or_else(|| Error::failed("its worker stopped answering"));
-        let error = cause.at(format!("task {id} failed {MAX_STRIKES} times"));
+        let error = cause.at(format!("task {id} keeps failing"));
         self.run.setting.pacer.warn(&error.to_string());
-        Control::note_error(
-            &**self.run.options.steered_from.as_ref().unwrap_or(&self.run.journal.tenure.folder),
-            &error,
-        )
-        .await;
+        let own = &self.run.journal.tenure.folder;
+        Control::note_error(&**self.run.options.steered_from.as_ref().unwrap_or(own), &error).await;
         self.run.journal.spool.commit(id, Event::Pardon.into()).await.err().unwrap_or(error)
     }
 

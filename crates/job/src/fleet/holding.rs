@@ -5,7 +5,10 @@ use serde::{Deserialize, Serialize};
 use super::{Serial, Sign};
 use crate::state::{Event, OpenTask};
 
-const MAX_FOREBEARS: usize = 8;
+const MAX_FAILURES: u32 = 5;
+/// A task may be what kills its workers, but they mostly die of other causes.
+const MAX_LOSSES: u32 = 15;
+const MAX_FOREBEARS: usize = MAX_LOSSES as usize + 1;
 
 /// Heads the commits of one link of a chain.
 #[derive(Serialize, Deserialize)]
@@ -32,34 +35,47 @@ pub(crate) struct Holding {
     /// The last ticket, and how many of its links are in the journal.
     pub(super) serial: Serial,
     pub(super) links: u32,
-    /// How many tickets in a row have been begun, and have neither ended well nor got any further.
-    pub(super) strikes: u32,
+    /// Since it last got further: the tickets that ended in an error, and those that were begun and never ended.
+    failures: u32,
+    losses: u32,
     most_checkpoints: usize,
 }
 
 impl Holding {
+    pub(super) fn is_hopeless(&self) -> bool {
+        self.failures >= MAX_FAILURES || self.losses >= MAX_LOSSES
+    }
+
     /// Takes note of an event before it is applied.
     pub fn follow(task: &mut OpenTask, event: &Event) {
-        let Event::Relayed(relayed) = event else {
-            let Some(holding) = &mut task.holding else { return };
-            let checkpoints = task.saved.checkpoints.len();
-            if matches!(event, Event::Record { .. } | Event::Spawn { .. }) || checkpoints > holding.most_checkpoints {
-                (holding.strikes, holding.most_checkpoints) = (holding.strikes.min(1), checkpoints);
-            }
-            if matches!(event, Event::Pardon) {
-                holding.strikes = 0;
-            }
-            return;
-        };
-        let (holding, forebears) = (task.holding.get_or_insert_default(), &mut task.saved.forebears);
-        (holding.serial, holding.links) = (relayed.serial, relayed.link + 1);
+        if let Event::Relayed(relayed) = event {
+            return task.holding.get_or_insert_default().note_link(relayed, &mut task.saved.forebears);
+        }
+        let Some(holding) = &mut task.holding else { return };
+        let has_new_checkpoint = task.saved.checkpoints.len() > holding.most_checkpoints;
+        holding.most_checkpoints = holding.most_checkpoints.max(task.saved.checkpoints.len());
+        if has_new_checkpoint
+            || matches!(event, Event::Record { slot: Some(_), .. } | Event::Spawn { .. } | Event::Pardon)
+        {
+            (holding.failures, holding.losses) = (0, 0);
+        }
+        // A listing may record the same items each time before it fails, so this excuses no failure.
+        if matches!(event, Event::Record { .. }) {
+            holding.losses = 0;
+        }
+    }
+
+    fn note_link(&mut self, relayed: &Relayed, forebears: &mut Vec<u32>) {
+        (self.serial, self.links) = (relayed.serial, relayed.link + 1);
         if relayed.link == 0 {
-            holding.strikes += 1;
+            self.losses += 1;
             forebears.insert(0, relayed.sign.tag);
             forebears.truncate(MAX_FOREBEARS);
         }
-        if matches!(relayed.end, Some(End::Clean | End::Stopped)) {
-            holding.strikes = 0;
+        match relayed.end {
+            Some(End::Failed) => (self.failures, self.losses) = (self.failures + 1, self.losses.saturating_sub(1)),
+            Some(End::Clean | End::Stopped) => (self.failures, self.losses) = (0, 0),
+            Some(End::Sealed) | None => {}
         }
         if relayed.end == Some(End::Clean) && !forebears.is_empty() {
             forebears.remove(0);
