@@ -16,7 +16,7 @@ use crate::measure::Bench;
 const TOKEN: &str = "a-token-for-the-benchmark";
 
 pub fn run(bench: &Bench) {
-    if !bench.wants("scale dashboard") {
+    if !bench.names("scale dashboard") {
         return;
     }
     let count = std::env::var("BENCH_RECEIPTS").map_or(100_000_000, |count| count.parse::<u64>().unwrap());

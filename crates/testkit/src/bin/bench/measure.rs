@@ -63,6 +63,11 @@ impl Bench {
         self.words.is_empty() || self.words.iter().any(|word| row.contains(word.as_str()))
     }
 
+    /// Whether the row was asked for by its whole name.
+    pub fn names(&self, row: &str) -> bool {
+        self.words.iter().any(|word| word == row)
+    }
+
     /// For a process that is not measured as it ends.
     pub fn cartage(&self, line: &str) -> Command {
         let mut command = isolated(&self.cartage, self.folder());
