@@ -125,7 +125,10 @@ fn run_seed(seed: u64) {
     assert_eq!(bucket.uploads(), [""; 0], "seed {seed}");
     testkit::write_tree(&world.path("job"), beneath(&folders, "job/"));
     let outcome = if is_move { "released" } else { "copied" };
-    let accounted: Vec<_> = receipts(&world, "job").into_iter().map(|[key, outcome, _]| (key, outcome)).collect();
+    // A source that a given-up worker deletes after its batch was settled is found gone by the next release.
+    let as_released = |outcome: String| if is_move && outcome == "gone" { "released".into() } else { outcome };
+    let accounted: Vec<_> =
+        receipts(&world, "job").into_iter().map(|[key, outcome, _]| (key, as_released(outcome))).collect();
     assert_eq!(accounted, files.keys().map(|key| (key.clone(), outcome.into())).collect::<Vec<_>>(), "seed {seed}");
     // A move that is taken up again in its release counts what had gone by then as released.
     let count = |outcome: &str| ended.summary()["outcomes"][outcome].as_u64().unwrap_or_default() as usize;

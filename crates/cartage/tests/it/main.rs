@@ -10,6 +10,7 @@ mod cluster_faults;
 mod conflicts;
 mod control;
 mod credentials;
+#[cfg_attr(not(feature = "cluster"), allow(dead_code, unused_imports))]
 mod dashboard;
 mod drives;
 mod everyday;
