@@ -18,7 +18,7 @@ type Single = fn(&Summary) -> Option<f64>;
 /// Each value goes with a label of its own.
 type Labelled = fn(&Summary) -> Vec<(&str, f64)>;
 
-const SINGLES: [(&str, &str, Single); 16] = [
+const SINGLES: [(&str, &str, Single); 18] = [
     ("error", "1 if an error ended the last run, or keeps this one from finishing", |job| {
         Some(job.control.error.is_some().into())
     }),
@@ -31,6 +31,8 @@ const SINGLES: [(&str, &str, Single); 16] = [
     ("failed_items", "Items that failed", |job| Some(job.totals.items(FAILED) as f64)),
     ("checksum_mismatches", "Items that did not match a checksum", |job| Some(job.mismatches as f64)),
     ("last_progress_timestamp_seconds", "When work last advanced", |job| job.updated.map(|_| job.advanced as f64)),
+    ("lag_seconds", "How far it is behind the source that it follows", |job| Some(job.lag?.duration().as_secs_f64())),
+    ("backlog_bytes", "The log that the source keeps for it", |job| Some(job.lag?.backlog_bytes? as f64)),
     ("workers", "Workers heard from in the last minute", |job| Some(job.workers_present() as f64)),
     ("workers_needed", "Workers needed to meet the deadline", |job| job.workers_needed().map(|count| count as f64)),
     ("deadline_timestamp_seconds", "The deadline", |job| job.control.deadline.map(|time| time as f64)),

@@ -2,12 +2,15 @@
 
 use std::sync::Arc;
 
-use job::{Amount, Control, Reading, Sighting, Spec, Standing, Status, Timeline, Totals};
+use job::{Amount, Control, Lag, Reading, Sighting, Spec, Standing, Status, Timeline, Totals};
 
 use crate::{Wave, WaveStage};
 
 /// A worker's last rate stands for this long, which is more than the time between its signs of life.
 const RATE_STANDS_SECONDS: i64 = 30;
+
+/// A job that follows its source this closely has not stalled, however little it does.
+const CURRENT_SECONDS: u64 = 60;
 
 pub(crate) struct Summary {
     pub name: String,
@@ -22,6 +25,7 @@ pub(crate) struct Summary {
     pub covers_waves: bool,
     pub problem_outcomes: Vec<String>,
     pub mismatches: u64,
+    pub lag: Option<Lag>,
     /// Over all waves, if it has a plan.
     pub reading: Reading,
     pub waves: Arc<[Wave]>,
@@ -67,18 +71,21 @@ impl Summary {
                 done: sighting.done,
             }
         };
-        let is_held = standing == Standing::Paused || standing == Standing::Running && status.is_resting();
+        let is_current = status.lag.is_some_and(|lag| lag.duration().as_secs() < CURRENT_SECONDS) && reading.all_found;
+        let is_held =
+            standing == Standing::Paused || standing == Standing::Running && (status.is_resting() || is_current);
         Self {
             name: name.into(),
             spec: status.spec.clone(),
             standing,
             control: status.control.clone(),
-            holder: status.cluster().or(status.runner.as_deref()).map(Into::into),
+            holder: status.holder().map(Into::into),
             pass: status.pass(),
             covers_waves: all_waves.is_some(),
             totals: all_waves.unwrap_or_else(|| status.totals().clone()),
             problem_outcomes: status.problem_outcomes().into(),
             mismatches,
+            lag: status.lag,
             reading,
             waves,
             timeline: vitals.timeline.clone(),

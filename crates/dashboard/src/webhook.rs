@@ -144,6 +144,7 @@ mod tests {
             covers_waves: false,
             problem_outcomes: Vec::new(),
             mismatches: 0,
+            lag: None,
             reading: Reading::default(),
             waves: [].into(),
             timeline: Default::default(),

@@ -71,6 +71,11 @@ impl JobFile {
     }
 }
 
+/// Where the sorts of a job in this folder may spill.
+pub fn scratch_for(folder: &dyn Store) -> PathBuf {
+    local_path(folder).map_or_else(std::env::temp_dir, Into::into)
+}
+
 /// A job that this process owns.
 pub struct Job {
     pub(crate) folder: Arc<dyn Store>,
@@ -218,7 +223,7 @@ impl Job {
 
     /// Where sorts may spill.
     pub fn scratch(&self) -> PathBuf {
-        local_path(&*self.folder).map_or_else(std::env::temp_dir, Into::into)
+        scratch_for(&*self.folder)
     }
 
     pub async fn close(self) -> Result<()> {

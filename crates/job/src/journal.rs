@@ -31,6 +31,15 @@ pub async fn read_checked<T>(folder: &dyn Store, key: &str, decode: impl Fn(Byte
     Ok(read_part(folder, key, None, decode).await?.0)
 }
 
+/// The same for one frame among several in a file.
+pub async fn read_frame_at<T: serde::de::DeserializeOwned>(
+    folder: &dyn Store,
+    key: &str,
+    range: Range<u64>,
+) -> Result<T> {
+    Ok(read_part(folder, key, Some(range), |frame| frame::decode(&frame)).await?.0)
+}
+
 /// The same for a file that may not be there, with the condition on which to replace it.
 pub(crate) async fn read_versioned<T>(
     folder: &dyn Store,

@@ -12,7 +12,7 @@ use crate::{
     fleet::{self, Coordinator, Fleet},
     journal::Journal,
     pace::Pacer,
-    receipts::compact,
+    receipts::{compact, forget},
     run::Run,
     scheduler::Scheduler,
     spool::Draft,
@@ -110,6 +110,9 @@ impl Job {
         attempt: u32,
         is_sweep: bool,
     ) -> Result<Option<Ending>> {
+        if !kind.keeps_history() && self.state.finished {
+            self.state = forget(&self.tenure, self.state.clone()).await?;
+        }
         let (is_open, state) = (self.is_interrupted(), &self.state);
         let own_history = Arc::new(self.receipts(kind.columns()));
         let (pass, swept_pass) = match is_open {

@@ -6,7 +6,7 @@ use futures_util::stream::BoxStream;
 use store::{Condition, Context, Error, ErrorKind, Result, Store, local::Local};
 
 use crate::{
-    Command, Control, Problem, Reading, Receipts, Spec, Totals, Vitals,
+    Command, Control, Lag, Problem, Reading, Receipts, Spec, Totals, Vitals,
     fleet::Submission,
     folder::JobFile,
     journal,
@@ -58,6 +58,8 @@ pub struct Status {
     pub runner: Option<String>,
     /// The last time that it was given to a cluster.
     pub submission: Option<Submission>,
+    /// While it follows its source.
+    pub lag: Option<Lag>,
     pub folder: Arc<dyn Store>,
     loaded: (State, Condition),
 }
@@ -87,8 +89,12 @@ impl Status {
 
     /// All but the journal, which is read last, so that a runner that is gone has had its last word.
     async fn around(JobFile { id, spec, command, .. }: JobFile, folder: Arc<dyn Store>) -> Result<Self> {
-        let (submission, runner, control) =
-            tokio::try_join!(Submission::read(&*folder), runner_of(&*folder), Control::read(&*folder))?;
+        let (submission, runner, control, lag) = tokio::try_join!(
+            Submission::read(&*folder),
+            runner_of(&*folder),
+            Control::read(&*folder),
+            Lag::read(&*folder)
+        )?;
         Ok(Self {
             id,
             spec,
@@ -96,6 +102,7 @@ impl Status {
             control,
             runner,
             submission,
+            lag,
             folder,
             loaded: (State::default(), Condition::Absent),
         })
@@ -135,6 +142,11 @@ impl Status {
     /// The cluster that has the job now.
     pub fn cluster(&self) -> Option<&str> {
         self.submission.as_ref().filter(|submission| submission.ending.is_none()).map(|submission| &*submission.cluster)
+    }
+
+    /// The cluster or the process that has it.
+    pub fn holder(&self) -> Option<&str> {
+        self.cluster().or(self.runner.as_deref())
     }
 
     pub fn standing(&self) -> Standing {

@@ -41,6 +41,11 @@ pub trait Kind: Send + Sync {
         Sweep::None
     }
 
+    /// Whether an item keeps its receipt through passes that do not see it.
+    fn keeps_history(&self) -> bool {
+        true
+    }
+
     /// How long tasks may go on once the job is stopping.
     fn stop_grace(&self) -> Duration {
         Duration::from_secs(3)

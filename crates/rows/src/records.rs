@@ -11,9 +11,9 @@ use store::{Error, Result};
 
 use crate::parquet::unreadable;
 
-const SEPARATORS: [u8; 4] = *b",\t;|";
+pub(crate) const SEPARATORS: [u8; 4] = *b",\t;|";
 /// How far down a header is looked for, below titles and notes.
-const HEADER_SEARCH_LINES: usize = 100;
+pub(crate) const HEADER_SEARCH_LINES: usize = 100;
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
 /// The cells of one row that are not empty, each with its column's name in lower-case letters and digits.
@@ -102,14 +102,19 @@ impl Record {
 fn text_of(file: &File) -> Result<impl BufRead + Send + use<>> {
     let mut file = file.try_clone()?;
     file.rewind()?;
-    Ok(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file)))
+    Ok(decoded(file))
 }
 
-fn at_line(line: u64, cause: impl Into<String>) -> Error {
+/// As UTF-8 with no byte order mark, if it has one.
+pub fn decoded<R: Read>(bytes: R) -> impl BufRead + use<R> {
+    BufReader::with_capacity(64 << 10, DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes))
+}
+
+pub(crate) fn at_line(line: u64, cause: impl Into<String>) -> Error {
     Error::usage(cause).at(format!("line {line}"))
 }
 
-fn not_utf8(line: u64) -> Error {
+pub(crate) fn not_utf8(line: u64) -> Error {
     at_line(line, "not UTF-8 text").hint("save the file as UTF-8, uncompressed")
 }
 
@@ -144,7 +149,8 @@ fn is_blank(line: &str) -> bool {
     line.is_empty() || line.starts_with('#')
 }
 
-fn column_name(text: &str) -> String {
+/// In lower-case letters and digits, which is what two spellings of a name share.
+pub fn plain_name(text: &str) -> String {
     text.chars().filter(|c| c.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }
 
@@ -154,11 +160,11 @@ fn csv_reader<R: Read>(text: R, separator: u8) -> csv::Reader<R> {
 
 fn split(line: &str, separator: u8) -> Vec<String> {
     let cells = csv_reader(line.as_bytes(), separator).into_records().next().and_then(Result::ok);
-    cells.iter().flatten().map(column_name).collect()
+    cells.iter().flatten().map(plain_name).collect()
 }
 
 fn record<N: AsRef<str>, V: AsRef<str>>(line: u64, cells: impl Iterator<Item = (N, V)>) -> Record {
-    let cells = cells.map(|(name, value)| (column_name(name.as_ref()), value.as_ref().to_owned()));
+    let cells = cells.map(|(name, value)| (plain_name(name.as_ref()), value.as_ref().to_owned()));
     Record { line, cells: cells.filter(|(_, value)| !value.is_empty()).collect() }
 }
 
@@ -176,7 +182,7 @@ fn csv_records(file: &File, header_line: u64, separator: u8, names: Vec<String>)
         let row = csv::StringRecord::from_byte_record(row).map_err(|_| not_utf8(line))?;
         let is_comment =
             row.get(0).is_some_and(|first| first.starts_with('#')) && row.iter().skip(1).all(str::is_empty);
-        if is_comment || row.iter().map(column_name).eq(names.iter().map(String::as_str)) {
+        if is_comment || row.iter().map(plain_name).eq(names.iter().map(String::as_str)) {
             return Ok(Record { line, cells: Vec::new() });
         }
         if row.iter().skip(names.len()).any(|cell| !cell.trim().is_empty()) {

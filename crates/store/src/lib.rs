@@ -1,5 +1,6 @@
 //! Where bytes are kept and how they get there whole: locations, back ends, checksums and the proven write.
 
+pub mod aws;
 pub mod azure;
 pub mod checksum;
 pub mod cloud;

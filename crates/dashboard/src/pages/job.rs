@@ -59,7 +59,13 @@ fn figures(job: &Summary) -> Markup {
                     (format!("{:.1}", job.reading.items_per_second)) " items a second"
                 }))
             }
+            @if let Some(lag) = job.lag {
+                (figure("Lag", "", &job::units::show_duration(lag.duration()), html! {
+                    @if let Some(bytes) = lag.backlog_bytes { (show_bytes(bytes)) " of log is waiting" } @else { "behind the source" }
+                }))
+            }
             @match (job.finish, end) {
+                (None, None) if job.lag.is_some() => {}
                 (Some(finish), _) => (figure("Finishes in", "", &format!("{at_least}{}", show_seconds(finish - job.now)), web::time(finish))),
                 (None, Some(end)) => (figure("Finished", "", &format!("{} ago", show_seconds(job.now - end)), web::time(end))),
                 (None, None) => (figure("Finishes in", "", "–", html! { "no pace to go by" })),

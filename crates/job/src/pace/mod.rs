@@ -151,6 +151,16 @@ impl Pacer {
         }
     }
 
+    /// The limit on requests, or on rows, a second at this moment.
+    pub fn max_rate(&self) -> Option<f64> {
+        self.steering.borrow().requests_per_second
+    }
+
+    /// Waits until this many more rows fit under that limit.
+    pub async fn spend_rows(&self, rows: u64) {
+        self.await_turn(&self.requests_booked_until, || Some(rows as f64 / self.max_rate()?)).await
+    }
+
     /// `seconds` is what the work takes at the present limit. A new one applies at once, also to those who are waiting.
     async fn await_turn(&self, booked_until: &Mutex<Instant>, seconds: impl Fn() -> Option<f64>) {
         loop {
@@ -215,7 +225,7 @@ fn book(booked_until: &Mutex<Instant>, seconds: f64) -> Duration {
 
 impl Observer for Pacer {
     fn request_turn(&self) -> Option<futures_util::future::BoxFuture<'_, ()>> {
-        let seconds = || Some(1.0 / self.steering.borrow().requests_per_second?);
+        let seconds = || Some(1.0 / self.max_rate()?);
         seconds().map(|_| Box::pin(self.await_turn(&self.requests_booked_until, seconds)) as _)
     }
 

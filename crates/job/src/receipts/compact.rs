@@ -64,6 +64,12 @@ pub(crate) async fn compact(
     Ok(state)
 }
 
+/// Drops the receipts of a finished pass. Their files go at the next compaction.
+pub(crate) async fn forget(tenure: &Tenure, state: State) -> Result<State> {
+    let state = State { files: Vec::new(), ..state };
+    tenure.save(frame::encode(&state)?).await.map(|()| state)
+}
+
 /// Writes each item's latest receipt, into `elsewhere` or else the job's own folder.
 /// An item that this pass did not see keeps its receipt, but is not counted.
 pub(crate) async fn merge(

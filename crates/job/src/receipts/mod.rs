@@ -8,7 +8,7 @@ use std::{collections::BTreeMap, ops::AddAssign};
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use compact::{compact, merge};
+pub(crate) use compact::{compact, forget, merge};
 pub(crate) use files::ReceiptFile;
 pub use files::Receipts;
 pub use problems::Problem;

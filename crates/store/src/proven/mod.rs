@@ -3,6 +3,8 @@
 mod staged;
 mod upload;
 
+use std::{fs::File, os::unix::fs::FileExt, sync::Arc};
+
 use bytes::Bytes;
 
 pub use upload::Upload;
@@ -11,6 +13,8 @@ use crate::{
     checksum::{Algorithm, Basis, Checksums, Hasher},
     *,
 };
+
+const FILE_PART_BYTES: u64 = 16 * MIB;
 
 /// Why we know that the target holds our bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,7 +83,31 @@ pub async fn put_bytes(store: &dyn Store, key: &str, body: Bytes, condition: &Co
     put(store, Write { key, attributes: &Attributes::default(), condition }, &body, &checksums).await
 }
 
-/// The same, for a caller that has the checksums which [`Check::algorithms`] names.
+/// Writes an object that lies in a scratch file, holding one part of it at a time.
+pub async fn put_file(store: &Arc<dyn Store>, key: &str, file: File, condition: &Condition) -> Result<Landed> {
+    let (size, attributes) = (file.metadata()?.len(), Attributes::default());
+    let read = |range: &std::ops::Range<u64>| {
+        let mut bytes = vec![0; (range.end - range.start) as usize];
+        file.read_exact_at(&mut bytes, range.start).map(|()| Bytes::from(bytes))
+    };
+    if size <= FILE_PART_BYTES {
+        return put_bytes(&**store, key, read(&(0..size))?, condition).await;
+    }
+    let (upload, mut parts) = (Upload::begin(store.clone(), key, &attributes, false).await?, Vec::new());
+    let send = async {
+        for span in Span::all(size, FILE_PART_BYTES.max(size.div_ceil(MAX_PARTS))) {
+            let body = read(&span.range)?;
+            parts.push(store.context().retry.run(|| upload.put_part(&span, stream_of(vec![body.clone()]), &[])).await?);
+        }
+        upload.complete(&parts, Write { key, attributes: &attributes, condition }).await
+    };
+    match send.await {
+        Err(error) => upload.abort().await.or(Ok(())).and(Err(error)),
+        landed => landed,
+    }
+}
+
+/// As [`put_bytes`], for a caller that has the checksums which [`Check::algorithms`] names.
 pub async fn put(store: &dyn Store, write: Write<'_>, body: &[Bytes], checksums: &Checksums) -> Result<Landed> {
     let abilities = store.abilities(Route::Whole).await?;
     let ours = Ours { size: body.iter().map(|chunk| chunk.len() as u64).sum(), checksums, parts: &[] };

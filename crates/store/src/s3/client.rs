@@ -17,7 +17,7 @@ use super::{Config, config::Endpoint, credentials, faults::Fault};
 use crate::{
     Context, Error, Result,
     cloud::{self, Call, Credentials, Exchange, MAX_REPLY_BYTES, unsignable},
-    transport::{Body, Reach, Reply, Transport, header_text},
+    transport::{Body, Reply, Transport, header_text},
 };
 
 /// S3 allows 15 minutes, and some other stores 5.
@@ -37,16 +37,14 @@ pub(super) struct Client {
 
 impl Client {
     pub async fn new(bucket: &str, config: &Config, context: &Context) -> Result<Self> {
-        let mut settings = context.transport.clone();
-        settings.ca_files.extend(std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(Into::into));
-        let environment = cloud::environment(&settings, credentials::honour_sts_endpoint);
+        let (transport, environment) = credentials::surroundings(context);
         let resolved = config.resolve(bucket, &environment).await?;
         let base = resolved.endpoint.base(&resolved.region);
         Ok(Self {
             config: config.clone(),
             context: context.clone(),
             endpoint: resolved.endpoint,
-            transport: Transport::new(&settings, Reach::Anywhere),
+            transport,
             environment,
             credentials: (!config.anonymous).then(|| credentials::chain(config, &resolved.profile)).transpose()?,
             place: RwLock::new(Arc::new((resolved.region, base))),

@@ -85,14 +85,19 @@ pub(super) struct Resolved {
 }
 
 impl Config {
+    /// The endpoint unless it is AWS's own, the region and the profile, for the service whose endpoint `variable` sets.
     /// A flag wins over a profile named for this side, which wins over the environment.
-    pub(super) async fn resolve(&self, bucket: &str, environment: &reqsign_core::Context) -> Result<Resolved> {
+    pub(crate) async fn locate(
+        &self,
+        variable: &str,
+        environment: &reqsign_core::Context,
+    ) -> Result<(Option<Url>, String, Profile)> {
         let shared = self.profile.iter().fold(SharedConfig::new(), SharedConfig::with_profile);
         let profile = shared.load(environment).await.map_err(|error| Error::usage(format!("AWS config: {error}")))?;
         let named = |key| self.profile.as_ref().and(profile.get(key)).map(String::from);
         let endpoint = (self.endpoint.clone())
             .or_else(|| named("endpoint_url"))
-            .or_else(|| environment.env_var("AWS_ENDPOINT_URL_S3"))
+            .or_else(|| environment.env_var(variable))
             .or_else(|| profile.endpoint_url().map(String::from));
         let custom = endpoint.filter(|text| !text.is_empty()).map(|text| parse_endpoint(&text, "https")).transpose()?;
         let region = (self.region.clone())
@@ -100,6 +105,11 @@ impl Config {
             .or_else(|| profile.region().map(String::from))
             .filter(|region| !region.is_empty())
             .unwrap_or_else(|| "us-east-1".into());
+        Ok((custom, region, profile))
+    }
+
+    pub(super) async fn resolve(&self, bucket: &str, environment: &reqsign_core::Context) -> Result<Resolved> {
+        let (custom, region, profile) = self.locate("AWS_ENDPOINT_URL_S3", environment).await?;
         let mut endpoint = Endpoint { custom, addressing: Addressing::Path, bucket: bucket.into() };
         // A dot would not match AWS's wildcard certificate.
         let fits_host = bucket.bytes().all(|b| b.is_ascii_lowercase() || b.is_ascii_digit() || b == b'-');

@@ -3,15 +3,16 @@ use reqsign_aws_v4::{Credential, DefaultCredentialProvider, Profile};
 
 use super::Config;
 use crate::{
-    Error, ErrorKind, Result,
-    cloud::{Credentials, Identity},
+    Context, Error, ErrorKind, Result,
+    cloud::{Credentials, Identity, environment},
+    transport::{Reach, Transport},
 };
 
 const IDENTITY_KEYS: [&str; 6] =
     ["aws_access_key_id", "role_arn", "credential_process", "sso_session", "sso_start_url", "web_identity_token_file"];
 
 /// For a profile with `role_arn`, `reqsign` goes to AWS's own STS whatever endpoint is set. The signed Host is kept.
-pub(super) fn honour_sts_endpoint(request: &mut http::Request<Bytes>) -> Result<()> {
+fn honour_sts_endpoint(request: &mut http::Request<Bytes>) -> Result<()> {
     let variable = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
     let is_aws_sts =
         request.uri().host().is_some_and(|host| host.starts_with("sts.") && host.contains(".amazonaws.com"));
@@ -24,6 +25,13 @@ pub(super) fn honour_sts_endpoint(request: &mut http::Request<Bytes>) -> Result<
         *request.uri_mut() = uri.map_err(|_| Error::usage("the STS endpoint is not a valid URL"))?;
     }
     Ok(())
+}
+
+/// The transport to any of AWS's services, and the environment in which its credentials are found.
+pub(crate) fn surroundings(context: &Context) -> (Transport, reqsign_core::Context) {
+    let mut settings = context.transport.clone();
+    settings.ca_files.extend(std::env::var_os("AWS_CA_BUNDLE").filter(|path| !path.is_empty()).map(Into::into));
+    (Transport::new(&settings, Reach::Anywhere), environment(&settings, honour_sts_endpoint))
 }
 
 pub(crate) fn chain(config: &Config, profile: &Profile) -> Result<Credentials<DefaultCredentialProvider>> {

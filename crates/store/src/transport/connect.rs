@@ -1,6 +1,7 @@
 use std::{
     io,
     net::SocketAddr,
+    path::PathBuf,
     pin::Pin,
     sync::{Arc, OnceLock},
     task::{Context, Poll},
@@ -16,7 +17,10 @@ use hyper_util::{
     },
     rt::TokioIo,
 };
-use rustls::pki_types::{CertificateDer, ServerName, pem::PemObject};
+use rustls::{
+    RootCertStore,
+    pki_types::{CertificateDer, ServerName, pem::PemObject},
+};
 use tokio_rustls::TlsConnector;
 use tower_service::Service;
 
@@ -83,7 +87,7 @@ impl Shared {
     }
 }
 
-fn handshake_error(error: io::Error) -> Error {
+pub fn handshake_error(error: io::Error) -> Error {
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(_)) => {
             Error::failed(format!("TLS: {error}")).hint("if the server uses a private authority, pass --ca-file")
@@ -95,16 +99,30 @@ fn handshake_error(error: io::Error) -> Error {
     }
 }
 
-fn tls_connector(settings: &Settings) -> Result<TlsConnector> {
-    let mut roots = rustls::RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    for path in &settings.ca_files {
+/// The authorities in these PEM files, and if wanted the system's.
+pub fn trusted_certificates(files: &[PathBuf], with_system: bool) -> Result<Vec<CertificateDer<'static>>> {
+    let is_usable = |root: &CertificateDer<'_>| RootCertStore::empty().add(root.clone()).is_ok();
+    let mut roots = if with_system { rustls_native_certs::load_native_certs().certs } else { Vec::new() };
+    for path in files {
         let certificates = CertificateDer::pem_file_iter(path).and_then(Iterator::collect::<Result<Vec<_>, _>>);
         let certificates = certificates.map_err(|error| Error::usage(error.to_string()).at(path.display()))?;
-        if roots.add_parsable_certificates(certificates).0 == 0 {
+        if !certificates.iter().any(is_usable) {
             return Err(Error::usage("holds no PEM certificate").at(path.display()));
         }
+        roots.extend(certificates);
     }
+    roots.retain(is_usable);
+    Ok(roots)
+}
+
+pub fn trusted_roots(files: &[PathBuf], with_system: bool) -> Result<RootCertStore> {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(trusted_certificates(files, with_system)?);
+    Ok(roots)
+}
+
+fn tls_connector(settings: &Settings) -> Result<TlsConnector> {
+    let roots = trusted_roots(&settings.ca_files, true)?;
     let config = rustls::ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()
         .map_err(|error| Error::failed(error.to_string()))?

@@ -17,6 +17,7 @@ use hyper_util::{
 
 pub use body::Body;
 use connect::Connector;
+pub use connect::{handshake_error, trusted_certificates, trusted_roots};
 use watchdog::Watchdog;
 
 use crate::{ByteStream, Error, Result};
