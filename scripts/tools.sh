@@ -3,10 +3,10 @@
 
 cache="${CARTAGE_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/cartage}"
 packages=(minio-server seaweedfs moto rclone s5cmd duckdb-cli libfuse3 shellcheck openssh age pip nodejs=22
-  temporalio-cli opentofu terraform-provider-aws docker-compose typescript biome)
-# The emulators of Google Cloud Storage and Azure are not on conda-forge.
+  temporalio-cli opentofu terraform-provider-aws docker-compose typescript biome postgresql mysql-server mysql-client)
+# The emulators of Google Cloud Storage, Azure and DynamoDB are not on conda-forge.
 python_packages=(gcp-storage-emulator)
-node_packages=(azurite)
+node_packages=(azurite dynalite)
 wanted="${packages[*]} ${python_packages[*]} ${node_packages[*]}"
 
 fetch_micromamba() {

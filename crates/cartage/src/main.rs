@@ -1,5 +1,6 @@
 //! Parses arguments, wires the parts together and prints results.
 
+mod background;
 mod commands;
 #[cfg_attr(not(feature = "cluster"), allow(dead_code))]
 mod fleet;
@@ -13,13 +14,14 @@ mod running;
 mod runtimes;
 mod session;
 mod units;
+mod vocabulary;
 
 use std::{num::NonZero, process::ExitCode};
 
 use clap::Parser;
 use commands::{
     cat, control, copy, du, jobs, ls, manifest, pack, plan, probe, release, report, rm, serve, share, sql, status,
-    sync, verify, worker,
+    sync, table, verify, worker,
 };
 use job_folders::JobArgs;
 use output::{Exit, Output};
@@ -83,6 +85,8 @@ enum Subcommand {
     Release(Box<release::Args>),
     /// Copy, and then release
     Move(Box<release::MoveArgs>),
+    /// Copy, follow, compare and cut over the tables of databases and files
+    Table(Box<table::Args>),
     /// List the jobs in the default folder
     Jobs(jobs::Args),
     /// Show how a job stands
@@ -128,6 +132,7 @@ impl Subcommand {
             Self::Plan(args) => plan::run(*args, output).await,
             Self::Release(args) => release::run(*args, output).await,
             Self::Move(args) => release::run_move(*args, output).await,
+            Self::Table(args) => table::run(*args, output).await,
             Self::Jobs(args) => jobs::run(args, output).await,
             Self::Status(args) => status::run(args, output).await,
             Self::Pause(args) => control::pause(args, output).await,

@@ -1,6 +1,6 @@
 //! What the dashboard, the metrics and the report are told of this binary's jobs.
 
-use std::{collections::BTreeMap, os::unix::process::CommandExt, process::Stdio, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, sync::Arc};
 
 use async_trait::async_trait;
 use dashboard::{Board, Registry, Start, Wave, WaveStage};
@@ -11,11 +11,7 @@ use store::{Error, Result, Store};
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use web::{Guard, Server, Token};
 
-use crate::{fleet::Role, session::Session};
-
-/// How long a job that was started from the dashboard is waited for, in case it fails at once.
-const START_PATIENCE: Duration = Duration::from_secs(10);
-const START_POLL: Duration = Duration::from_millis(100);
+use crate::{background, fleet::Role, session::Session};
 
 /// A job's folder, or a folder of them.
 pub struct Shelf {
@@ -86,32 +82,7 @@ impl Registry for Jobs {
     async fn start(&self, name: &str, start: Start) -> Result<()> {
         let Shelf { location, store: folder } =
             self.find().await?.remove(name).ok_or_else(|| Error::usage("there is no such job"))?;
-        // A file, since the process must be able to write on once this one has gone.
-        let (mut command, mut log) = (std::process::Command::new(std::env::current_exe()?), tempfile::tempfile()?);
-        command
-            .args([if start == Start::Retry { "retry" } else { "resume" }, "--quiet"])
-            .args(&self.reach)
-            .args(["--", &location]);
-        command
-            .env_remove("CARTAGE_WEBHOOK_URL")
-            .stdin(Stdio::null())
-            .stdout(Stdio::null())
-            .stderr(log.try_clone()?)
-            .process_group(0);
-        let (mut child, began) = (tokio::process::Command::from(command).spawn()?, tokio::time::Instant::now());
-        while began.elapsed() < START_PATIENCE && child.try_wait()?.is_none() {
-            if Status::read(folder.clone()).await?.is_some_and(|status| status.standing().is_active()) {
-                break;
-            }
-            tokio::time::sleep(START_POLL).await;
-        }
-        if child.try_wait()?.is_none() {
-            tokio::spawn(async move { child.wait().await });
-            return Ok(());
-        }
-        std::io::Seek::rewind(&mut log)?;
-        let said = std::io::read_to_string(log)?;
-        said.lines().find_map(|line| line.strip_prefix("error: ")).map_or(Ok(()), |cause| Err(Error::usage(cause)))
+        background::start(if start == Start::Retry { "retry" } else { "resume" }, &location, &self.reach, folder).await
     }
 }
 

@@ -16,7 +16,7 @@ use job::{
     Receipt, Totals,
     units::{show_bytes, show_count},
 };
-use objects::{COLUMNS, Outcome};
+use objects::Outcome;
 use serde_json::{Map, Value, json};
 use store::{Error, ErrorKind};
 
@@ -158,7 +158,7 @@ impl Output {
         }
     }
 
-    pub fn item_json(&self, receipt: &Receipt) {
+    pub fn item_json(&self, receipt: &Receipt, columns: &[&str]) {
         let mut item = Map::new();
         item.insert("type".into(), "item".into());
         let fields = [
@@ -168,11 +168,12 @@ impl Output {
             ("source", &receipt.source),
         ];
         for (name, text) in
-            fields.into_iter().chain(COLUMNS.iter().copied().zip(&receipt.details)).filter(|(_, text)| !text.is_empty())
+            fields.into_iter().chain(columns.iter().copied().zip(&receipt.details)).filter(|(_, text)| !text.is_empty())
         {
             item.insert(name.into(), text.as_str().into());
         }
         item.insert("size".into(), receipt.size.into());
+        item.extend((receipt.count > 1).then(|| ("count".into(), receipt.count.into())));
         self.result(Value::Object(item));
     }
 
@@ -188,7 +189,8 @@ impl Output {
         }
         self.result(printable(headline));
         let (causes, mut outcomes) = (totals.causes(), Vec::from_iter(&totals.outcomes));
-        outcomes.sort_by_key(|(name, _)| Outcome::ALL.iter().position(|outcome| outcome.name() == *name));
+        let order = crate::vocabulary::outcomes();
+        outcomes.sort_by_key(|(name, _)| order.iter().position(|outcome| outcome == name));
         for (outcome, amount) in outcomes {
             self.result(format_args!(
                 "  {outcome:<13}{:>12}  {:>10}",

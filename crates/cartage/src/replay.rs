@@ -65,6 +65,7 @@ pub fn prints_json(command: &Command) -> bool {
 pub fn command_for(command: Option<&Command>, job: Location, role: Role) -> Result<Subcommand> {
     IS_UNDER_WAY.store(true, Relaxed);
     let mut command = recall(command, role.moment())?;
+    let cannot = || Error::failed("the job's command cannot be run again");
     let session = match &mut command {
         Subcommand::Copy(args) => args.aim_at(job.clone()),
         Subcommand::Move(args) => args.copy.aim_at(job.clone()),
@@ -73,11 +74,12 @@ pub fn command_for(command: Option<&Command>, job: Location, role: Role) -> Resu
         Subcommand::Pack(args) => &mut args.session,
         Subcommand::Unpack(args) => &mut args.session,
         Subcommand::Plan(args) => &mut args.session,
+        Subcommand::Table(args) => args.session().ok_or_else(cannot)?,
         Subcommand::Release(args) if !matches!(role, Role::User) => {
             (args.job, args.run.role) = (job, role);
             return Ok(command);
         }
-        _ => return Err(Error::failed("the job's command cannot be run again")),
+        _ => return Err(cannot()),
     };
     (session.job, session.run.role) = (Some(job), role);
     Ok(command)

@@ -123,7 +123,7 @@ impl<'a> Running<'a> {
             return Ok(());
         }
         self.for_each_receipt(report, |receipt| match self.output.json {
-            true => self.output.item_json(&receipt),
+            true => self.output.item_json(&receipt, COLUMNS),
             false => line(&receipt).into_iter().for_each(|line| self.output.result(line)),
         })
         .await
@@ -170,7 +170,8 @@ impl<'a> Running<'a> {
         let is_stillborn = has_failed
             && matches!(self.role, Role::User)
             && self.job.is_blank()
-            && !objects::plan::Plan::is_begun(&**self.job.folder()).await;
+            && !objects::plan::Plan::is_begun(&**self.job.folder()).await
+            && !crate::commands::table::is_begun(&**self.job.folder()).await;
         let exit = conclusion.map(|conclusion| self.summarise(conclusion, is_stillborn));
         if let Err(error) = if is_stillborn { self.job.remove().await } else { self.job.close().await } {
             self.output.note(&format!("warning: cannot let go of the job: {error}"));

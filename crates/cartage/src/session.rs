@@ -133,13 +133,19 @@ impl<'a> Session<'a> {
             flags.into_iter().chain(targets[1..].iter().map(|replica| format!("--also={}", replica.describe().1))),
         );
         let spec = Spec { kind: kind.into(), sources, target, selection };
-        let (name, location) = match &args.job {
+        let route = self.locate(spec).await?;
+        targets.iter_mut().try_for_each(|places| places.set_job_folder(route.folder.address()))?;
+        Ok(Route { targets, ..route })
+    }
+
+    /// The route of a job that has no objects to place.
+    pub async fn locate(&self, spec: Spec) -> Result<Route> {
+        let (name, location) = match &self.args.job {
             Some(location) => (job_folders::name_of(location), job_folders::find(location)),
             None => (spec.default_name(), Location::Local(job_folders::home()?.join(spec.default_name()))),
         };
         let folder = self.job_access().open(&location).await?;
-        targets.iter_mut().try_for_each(|places| places.set_job_folder(folder.address()))?;
-        Ok(Route { targets, spec, name, location, folder, command: None, passing_command: None })
+        Ok(Route { targets: Vec::new(), spec, name, location, folder, command: None, passing_command: None })
     }
 
     /// Opens the job as the user's command does, in `folder` or for a dry run in a scratch one.

@@ -45,7 +45,7 @@ pub use options::{CopyOptions, Purpose, ReleaseOptions, Replace, Tuning};
 pub use origin::Origin;
 pub use pack::{Identities, Packing, Recipients};
 pub use pipe::{Pipe, Slice};
-pub use places::{Access, Places};
+pub use places::{Access, Places, split_name};
 pub use proof::count_mismatches;
 pub use prune::Warrant;
 pub use record::{COLUMNS, Outcome};

@@ -63,7 +63,7 @@ impl Access {
     }
 
     /// Whether `location` is one item, and if so the store that holds it and its key there.
-    pub(crate) async fn open_single(&self, location: &Location) -> Result<Option<(Arc<dyn Store>, String)>> {
+    pub async fn open_single(&self, location: &Location) -> Result<Option<(Arc<dyn Store>, String)>> {
         let Some((parent, name)) = split_name(location)? else { return Ok(None) };
         if let Location::Local(path) = location {
             let metadata = std::fs::metadata(path).map_err(|error| Error::from(error).at(path.display()))?;
@@ -103,7 +103,7 @@ impl Access {
 }
 
 /// The parent and the last name, unless the location is spelled as a folder.
-pub(crate) fn split_name(location: &Location) -> Result<Option<(Location, String)>> {
+pub fn split_name(location: &Location) -> Result<Option<(Location, String)>> {
     Ok(match location {
         Location::Local(path) => {
             let spelled = path.as_os_str().as_encoded_bytes();

@@ -3,6 +3,8 @@
 mod browser;
 mod bucket;
 mod data;
+mod database;
+mod dynamo;
 mod faults;
 pub mod generator;
 pub mod google;
@@ -15,6 +17,8 @@ mod temporal;
 pub use browser::Browser;
 pub use bucket::Bucket;
 pub use data::{MIB, bytes, md5_hex, read_tree, rsa_key_pem, write_tree};
+pub use database::Database;
+pub use dynamo::DynamoTable;
 pub use faults::Fault;
 pub use remote::Remote;
 pub use servers::{

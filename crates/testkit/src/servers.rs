@@ -11,10 +11,11 @@ use std::{
 };
 
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
 use crate::{
-    Bucket,
+    Bucket, Database, database,
     http::{Response, Server},
 };
 
@@ -73,6 +74,10 @@ pub enum Service {
     Gcs,
     Azurite,
     Sshd,
+    Postgres,
+    Mysql,
+    /// The stand-in for DynamoDB whose numbers are right. Moto is the one with streams.
+    Dynalite,
 }
 
 impl Service {
@@ -118,6 +123,13 @@ impl Service {
                 command
             }
             Self::Sshd => sshd(folder.path(), ports[0]),
+            Self::Postgres => database::postgres(folder.path(), ports[0]),
+            Self::Mysql => database::mysql(folder.path(), ports[0]),
+            Self::Dynalite => {
+                let mut command = isolated("dynalite", folder.path());
+                command.args(["--host", "127.0.0.1", "--createTableMs", "0", "--port", &ports[0].to_string()]);
+                command
+            }
             Self::Moto => {
                 let mut command = isolated("moto_server", folder.path());
                 command.env("MOTO_EC2_LOAD_DEFAULT_AMIS", "false").args([
@@ -135,6 +147,8 @@ impl Service {
         let endpoint = match self {
             Self::SecureMinio => format!("https://127.0.0.1:{}", ports[0]),
             Self::Sshd => format!("sftp://nobody@127.0.0.1:{}", ports[0]),
+            Self::Postgres => format!("postgres://root@127.0.0.1:{}", ports[0]),
+            Self::Mysql => format!("mysql://root@127.0.0.1:{}", ports[0]),
             _ => format!("http://127.0.0.1:{}", ports[0]),
         };
         Running { service: self, endpoint, port: ports[0], child, folder }
@@ -237,6 +251,24 @@ impl Running {
         self.folder.path().join("ca.pem")
     }
 
+    /// The CPU time that it and its children have used.
+    pub fn cpu_seconds(&self) -> f64 {
+        const TICKS_PER_SECOND: f64 = 100.0;
+        let children = fs::read_to_string(format!("/proc/{0}/task/{0}/children", self.child.id())).unwrap();
+        let ticks = |process: &str| {
+            let stat = fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+            stat.rsplit(')')
+                .next()
+                .unwrap()
+                .split_whitespace()
+                .skip(11)
+                .take(4)
+                .map(|ticks| ticks.parse::<f64>().unwrap())
+                .sum::<f64>()
+        };
+        (ticks(&self.child.id().to_string()) + children.split_whitespace().map(ticks).sum::<f64>()) / TICKS_PER_SECOND
+    }
+
     pub fn ssh_config(&self) -> PathBuf {
         self.folder.path().join("ssh_config")
     }
@@ -245,6 +277,7 @@ impl Running {
         let deadline = Instant::now() + Duration::from_secs(120);
         while TcpStream::connect(("127.0.0.1", self.port)).is_err()
             || Service::PLAIN.contains(&self.service) && !Bucket::accepts_writes(&self.endpoint)
+            || matches!(self.service, Service::Postgres | Service::Mysql) && !Database::is_ready(&self.endpoint)
         {
             let log = || fs::read_to_string(self.folder.path().join("log")).unwrap();
             assert!(
@@ -261,7 +294,11 @@ impl Running {
 
 impl Drop for Running {
     fn drop(&mut self) {
-        let _ = (self.child.kill(), self.child.wait());
+        // Only this way does PostgreSQL take its children and its shared memory along.
+        let signal = if self.service == Service::Postgres { Signal::QUIT } else { Signal::KILL };
+        if self.child.try_wait().is_ok_and(|status| status.is_none()) {
+            let _ = (kill_process(Pid::from_child(&self.child), signal), self.child.wait());
+        }
     }
 }
 

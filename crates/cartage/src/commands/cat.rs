@@ -109,7 +109,7 @@ pub async fn print(items: &[(&Origin, &str)], pipe: Pipe, output: &Output) -> Re
         };
         totals.add(&receipt);
         if output.json {
-            output.item_json(&receipt);
+            output.item_json(&receipt, &[]);
         }
     }
     if output.json {

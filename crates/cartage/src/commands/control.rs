@@ -26,7 +26,7 @@ struct Throttles {
     /// Bytes a second, as rclone writes it, or `off`
     #[arg(long, value_name = "RATE", value_parser = |text: &str| text.parse::<Bandwidth>().map(|_| text.to_owned()))]
     bwlimit: Option<String>,
-    /// Requests a second, or `off`
+    /// Requests a second, or for tables rows, or `off`
     #[arg(long, value_name = "N", value_parser = job::pace::parse_max_rate)]
     max_rate: Option<f64>,
 }
@@ -90,7 +90,7 @@ pub async fn resume(args: JobArgs, output: &Output) -> Result<Exit> {
 
 pub async fn retry(args: JobArgs, output: &Output) -> Result<Exit> {
     let job = args.open().await?;
-    match job.status.cluster().or(job.status.runner.as_deref()) {
+    match job.status.holder() {
         Some(runner) => {
             Err(Error::failed(format!("the job is being run by {runner}")).hint("wait for it to end, or stop it"))
         }

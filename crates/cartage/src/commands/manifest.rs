@@ -20,7 +20,11 @@ pub struct Args {
 
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     let scratch = tempfile::tempdir()?;
-    let receipts = args.job.open().await?.status.latest_receipts(COLUMNS, scratch.path()).await?;
+    let status = args.job.open().await?.status;
+    if crate::vocabulary::is_of_tables(&status.spec) {
+        return Err(store::Error::usage("a job about tables has no hashes").hint("use `cartage table diff`"));
+    }
+    let receipts = status.latest_receipts(COLUMNS, scratch.path()).await?;
     let (mut all, mut listed, mut failed) = (receipts.all(), 0u64, 0u64);
     while let Some(receipt) = all.try_next().await? {
         match manifest_line(receipt, args.hash) {

@@ -17,6 +17,8 @@ pub mod sql;
 pub mod status;
 mod subject;
 pub mod sync;
+#[cfg_attr(not(feature = "records"), path = "table/absent.rs")]
+pub mod table;
 pub mod verify;
 mod watch;
 mod waves;

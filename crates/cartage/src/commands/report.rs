@@ -34,6 +34,22 @@ const EVIDENCE: Evidence = Evidence {
     ],
 };
 
+const TABLE_EVIDENCE: Evidence = Evidence {
+    columns: super::table::COLUMNS,
+    proofs: &[],
+    unproven: &["copied", "applied", "repaired", "changing", "skipped"],
+    glossary: &[
+        ("copied", "The target committed the row. It was not read back: a diff does that."),
+        ("applied", "A change to the source was committed in the target."),
+        ("repaired", "The row differed, and was written again."),
+        ("present", "The target had the row already, with the same values."),
+        ("same", "Both sides were read, and had the same values."),
+        ("changing", "Both sides kept changing while the row was compared."),
+        ("skipped", "The mapping's filter left it out."),
+        ("deleted", "The source does not have the row, and it was deleted in the target."),
+    ],
+};
+
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -45,7 +61,8 @@ pub struct Args {
 
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     let (status, name, scratch) = (args.job.open().await?.status, args.job.job.to_string(), tempfile::tempdir()?);
-    let (page, totals) = dashboard::report(&name, &status, &Jobs::default(), &EVIDENCE, scratch.path()).await?;
+    let evidence = if crate::vocabulary::is_of_tables(&status.spec) { &TABLE_EVIDENCE } else { &EVIDENCE };
+    let (page, totals) = dashboard::report(&name, &status, &Jobs::default(), evidence, scratch.path()).await?;
     let usual = (output.json || std::io::stdout().is_terminal()).then(|| "cartage-report.html".into());
     let Some(path) = args.output.or(usual) else {
         output.result(page);

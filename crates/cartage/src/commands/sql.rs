@@ -38,7 +38,7 @@ pub async fn run(_: Args, _: &Output) -> Result<Exit> {
 pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     use std::io::{IsTerminal, Write};
 
-    use objects::{Access, COLUMNS, plan::Plan};
+    use objects::{Access, plan::Plan};
     use sql::{Catalog, Format};
 
     let s3 = store::s3::Config {
@@ -56,7 +56,7 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
         for root in sql::buckets_in(&location.to_string()) {
             catalog.buckets.push(args.job_store.access(Default::default(), &Default::default()).open(&root).await?);
         }
-        let receipts = job.status.latest_receipts(COLUMNS, scratch.path()).await?;
+        let receipts = job.status.latest_receipts(crate::vocabulary::columns(&job.status.spec), scratch.path()).await?;
         let plan = Plan::read(&*job.status.folder).await?;
         let planned = plan
             .iter()

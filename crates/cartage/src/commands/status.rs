@@ -1,13 +1,13 @@
 use futures_util::TryStreamExt;
 use job::{Status, units::show_bytes};
-use objects::{COLUMNS, Outcome, plan::Plan};
+use objects::plan::Plan;
 use serde_json::{Value, json};
 use store::Result;
 
 use crate::{
     job_folders::{Found, JobArgs},
     output::{Exit, Output, printable},
-    progress,
+    progress, vocabulary,
 };
 
 #[derive(clap::Args)]
@@ -20,11 +20,11 @@ pub struct Args {
 }
 
 fn parse_outcome(text: &str) -> Result<String, String> {
-    let names = || Outcome::ALL.map(Outcome::name).join(", ");
-    if text == "all" || Outcome::from_name(text).is_some() {
+    let names = vocabulary::outcomes();
+    if text == "all" || names.contains(&text) {
         Ok(text.into())
     } else {
-        Err(format!("choose from all, {}", names()))
+        Err(format!("choose from all, {}", names.join(", ")))
     }
 }
 
@@ -36,7 +36,8 @@ pub fn fields(name: &str, status: &Status) -> Value {
         "state": status.standing().name(), "runner": status.runner, "cluster": status.cluster(), "pass": status.pass(), "updated": status.updated().map(|time| time.to_string()),
         "items_found": reading.expected.items, "bytes_found": reading.expected.bytes, "all_found": reading.all_found,
         "bytes_per_second": reading.bytes_per_second, "bwlimit": status.control.bwlimit, "max_rate": status.control.max_rate,
-        "error": status.control.error,
+        "error": status.control.error, "lag_seconds": status.lag.map(|lag| lag.duration().as_secs_f64()),
+        "backlog_bytes": status.lag.and_then(|lag| lag.backlog_bytes),
     })
 }
 
@@ -60,15 +61,23 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
                 .trim_end(),
         );
     }
-    let by = status.cluster().or(status.runner.as_deref()).map(|runner| format!(" on {runner}")).unwrap_or_default();
+    let by = status.holder().map(|runner| format!(" on {runner}")).unwrap_or_default();
     let headline =
         format!("{}{by}, pass {}: {}", status.standing().name(), status.pass(), progress::describe(&status.reading()));
     let mut fields = fields(&args.job.job.to_string(), &status);
+    let unit = if vocabulary::is_of_tables(&status.spec) { "rows" } else { "requests" };
     let mut notes: Vec<_> = status.control.bwlimit.iter().map(|rate| format!("throttled to {rate}")).collect();
     notes.extend(
-        status.control.max_rate.filter(|&rate| rate > 0.0).map(|rate| format!("throttled to {rate} requests a second")),
+        status.control.max_rate.filter(|&rate| rate > 0.0).map(|rate| format!("throttled to {rate} {unit} a second")),
     );
     notes.extend(status.control.error.iter().map(|error| format!("error: {error}")));
+    notes.extend(status.lag.map(|lag| {
+        let backlog = lag.backlog_bytes.map(|bytes| format!(", with {} of log waiting", show_bytes(bytes)));
+        format!("{} behind the source{}", job::units::show_duration(lag.duration()), backlog.unwrap_or_default())
+    }));
+    if vocabulary::is_of_tables(&status.spec) {
+        super::table::add_to_status(&**folder, &mut notes, &mut fields).await?;
+    }
     if let Some(plan) = Plan::read(&**folder).await? {
         let done = Plan::waves_done(&**folder).await?;
         let bytes: u64 =
@@ -88,12 +97,12 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
 }
 
 async fn list(status: &Status, outcomes: &[String], output: &Output) -> Result<()> {
-    let scratch = tempfile::tempdir()?;
-    let receipts = status.latest_receipts(COLUMNS, scratch.path()).await?;
+    let (scratch, columns) = (tempfile::tempdir()?, vocabulary::columns(&status.spec));
+    let receipts = status.latest_receipts(columns, scratch.path()).await?;
     let mut all = receipts.all();
     while let Some(receipt) = all.try_next().await? {
         match (outcomes.iter().any(|outcome| outcome == "all" || *outcome == receipt.outcome), output.json) {
-            (true, true) => output.item_json(&receipt),
+            (true, true) => output.item_json(&receipt, columns),
             (true, false) => output.result(
                 format!("{}\t{}\t{}", receipt.outcome, printable(&receipt.key), printable(&receipt.reason)).trim_end(),
             ),

@@ -178,7 +178,7 @@ impl Watch<'_> {
         let show = |receipt: Receipt| match Outcome::from_name(&receipt.outcome) {
             _ if first_proven.is_some_and(|column| !receipt.details[column].is_empty()) => {}
             Some(Outcome::Present | Outcome::Waiting | Outcome::Skipped) => {}
-            _ if output.json => output.item_json(&receipt),
+            _ if output.json => output.item_json(&receipt, COLUMNS),
             Some(Outcome::Copied | Outcome::Unverified) => {
                 output.result(format_args!("{} {}", receipt.outcome, printable(&receipt.key)))
             }

@@ -94,7 +94,11 @@ impl Session<'_> {
                 std::fs::create_dir_all(path).map_err(|error| Error::from(error).at(path.display()))
             })?;
             folders.extend(
-                route.targets.iter().filter_map(Places::target_folder).chain(route.targets[0].source_folders()),
+                route
+                    .targets
+                    .iter()
+                    .filter_map(Places::target_folder)
+                    .chain(route.targets.iter().take(1).flat_map(Places::source_folders)),
             );
             folders.sort();
             folders.dedup();

@@ -26,6 +26,11 @@ impl FilterArgs {
         Filter::new(&self.include, &self.exclude, older, newer)
     }
 
+    #[cfg(feature = "records")]
+    pub fn has_times(&self) -> bool {
+        self.older.is_some() || self.newer.is_some()
+    }
+
     /// The filters as a job remembers them, in an order that does not depend on how they were typed.
     pub fn selection(&self) -> Vec<String> {
         let globs = self

@@ -14,7 +14,7 @@ pub struct LimitArgs {
     /// Bytes a second, as rclone writes it: 10M, 10M:1M (up:down) or "08:00,512k 19:00,off"
     #[arg(long, value_name = "RATE")]
     bwlimit: Option<Bandwidth>,
-    /// Requests a second
+    /// Requests a second, or for tables rows
     #[arg(long, value_name = "N", value_parser = parse_rate)]
     max_rate: Option<f64>,
     /// Stop, resumably, before this run would read more than this

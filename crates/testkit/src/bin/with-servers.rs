@@ -15,12 +15,16 @@ fn main() -> ExitCode {
         Service::Sshd,
         Service::Azurite,
         Service::Gcs,
+        Service::Postgres,
+        Service::Mysql,
+        Service::Dynalite,
     ]
     .map(|service| service.start(&std::env::temp_dir()));
     let servers = starting.map(|server| server.wait_until_ready());
     command.args(arguments).envs(servers.iter().map(|server| (server.service.variable(), &server.endpoint)));
     command.env("CARTAGE_TEST_SSH_CONFIG", servers[4].ssh_config());
     command.env("AZURE_STORAGE_CONNECTION_STRING", azure_connection_string(&servers[5].endpoint));
+    command.env("CARTAGE_TEST_POSTGRES_CA", servers[7].ca_file()).env("CARTAGE_TEST_MYSQL_CA", servers[8].ca_file());
     command.env("NO_GCE_CHECK", "true").env("AZURE_TOKEN_CREDENTIALS", "EnvironmentCredential");
     let status =
         command.env("CARTAGE_TEST_CA", servers[3].ca_file()).env("AWS_EC2_METADATA_DISABLED", "true").status().unwrap();
