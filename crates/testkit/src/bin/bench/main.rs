@@ -10,6 +10,7 @@ mod measure;
 mod migration;
 mod objects;
 mod scale;
+mod tables;
 
 use std::path::PathBuf;
 
@@ -28,6 +29,7 @@ fn main() {
             cluster::run(&bench);
             dashboard::run(&bench);
             scale::run(&bench);
+            tables::run(&bench);
         }
         _ => panic!("usage: bench CARTAGE SCRATCH [WORD]..."),
     }

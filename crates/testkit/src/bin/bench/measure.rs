@@ -59,6 +59,10 @@ impl Bench {
         self.scratch.path()
     }
 
+    pub fn binary(&self) -> &Path {
+        &self.cartage
+    }
+
     pub fn wants(&self, row: &str) -> bool {
         self.words.is_empty() || self.words.iter().any(|word| row.contains(word.as_str()))
     }
@@ -83,6 +87,8 @@ impl Bench {
             .map(|word| if word == "cartage" { self.cartage.as_os_str() } else { word.as_ref() });
         // An endpoint is always given, so this one is never used.
         command.env("AZURE_STORAGE_CONNECTION_STRING", azure_connection_string("http://127.0.0.1:9"));
+        // Or those that prefer encryption would pay for it.
+        command.env("PGSSLMODE", "disable");
         let output = command.arg(WRAPPER).args(words).current_dir(self.folder()).output().unwrap();
         assert!(output.status.success(), "{line}: {}", String::from_utf8_lossy(&output.stderr));
         let figures: Vec<f64> =
@@ -106,6 +112,11 @@ impl Bench {
 
     /// The tools take turns, and each keeps its best times and its worst memory. The first is cartage.
     pub fn race(&self, row: &str, entrants: &[Entrant<'_>]) {
+        self.race_with(row, entrants, &|| 0.0);
+    }
+
+    /// The same, with the CPU that `servers` have used meanwhile.
+    pub fn race_with(&self, row: &str, entrants: &[Entrant<'_>], servers: &dyn Fn() -> f64) {
         static HEADING: std::sync::Once = std::sync::Once::new();
         HEADING.call_once(|| {
             println!(
@@ -118,7 +129,9 @@ impl Bench {
             for ((_, prepare), best) in
                 entrants.iter().zip(&mut best).filter(|(_, best)| best.is_none_or(|it| it.wall_seconds < 60.0))
             {
-                let cost = self.measure(&prepare());
+                let (line, before) = (prepare(), servers());
+                let mut cost = self.measure(&line);
+                cost.cpu_seconds += servers() - before;
                 let so_far = best.unwrap_or(cost);
                 *best = Some(Cost {
                     cpu_seconds: cost.cpu_seconds.min(so_far.cpu_seconds),
@@ -130,7 +143,7 @@ impl Bench {
         let ours = best[0].unwrap();
         for (index, ((tool, _), cost)) in entrants.iter().zip(best.into_iter().flatten()).enumerate() {
             let Cost { cpu_seconds, wall_seconds, peak_mib } = cost;
-            let ratios = format!("{:.1}x | {:.2}x", cpu_seconds / ours.cpu_seconds, wall_seconds / ours.wall_seconds);
+            let ratios = format!("{:.2}x | {:.2}x", cpu_seconds / ours.cpu_seconds, wall_seconds / ours.wall_seconds);
             let (row, ratios) = if index == 0 { (row, "|") } else { ("", ratios.as_str()) };
             println!("| {row} | {tool} | {cpu_seconds:.2} | {wall_seconds:.2} | {peak_mib:.0} | {ratios} |");
         }
