@@ -69,6 +69,11 @@ pub trait Endpoint: Send + Sync {
         false
     }
 
+    /// For files, what changes whenever any of them does.
+    fn version(&self) -> String {
+        String::new()
+    }
+
     /// For an export: the start of its changes if it has only those, and the moment that it shows.
     fn period(&self) -> Option<(Option<jiff::Timestamp>, jiff::Timestamp)> {
         None

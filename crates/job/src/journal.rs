@@ -5,6 +5,7 @@
 use std::{ops::Range, sync::Arc};
 
 use bytes::Bytes;
+use futures_util::TryFutureExt;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
 use store::{Condition, Error, ErrorKind, ReadOptions, Result, Source, Store};
@@ -60,7 +61,14 @@ pub(crate) async fn read_part<T>(
         let download = Source::read(folder, key, ReadOptions { range: range.clone(), version: None }).await?;
         Ok((decode(store::collect(download.body).await?.concat().into())?, download.info.entry.version))
     };
-    folder.context().retry.run(read).await.map_err(|error| error.at(format!("{}{key}", folder.address().root)))
+    // A file that is replaced as it is read need only be read again.
+    let again = |error: Error| if error.is(ErrorKind::Changed) { error.with_kind(ErrorKind::Corrupt) } else { error };
+    folder
+        .context()
+        .retry
+        .run(|| read().map_err(again))
+        .await
+        .map_err(|error| error.at(format!("{}{key}", folder.address().root)))
 }
 
 pub(crate) async fn read_segment(folder: &dyn Store, number: u64) -> Result<Segment> {

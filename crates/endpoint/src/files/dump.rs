@@ -136,13 +136,9 @@ impl Dump {
     pub async fn remove_parts(&self, table: &Table, is_stale: impl Fn(&str) -> bool) -> Result<usize> {
         let (stale, kept): (Vec<_>, Vec<_>) = self.parts(table).await?.into_iter().partition(|name| is_stale(name));
         for name in stale {
-            self.remove(table, &name).await?;
+            self.folder(table).delete(&name).await?;
         }
         Ok(kept.len())
-    }
-
-    pub async fn remove(&self, table: &Table, name: &str) -> Result<()> {
-        self.folder(table).delete(name).await
     }
 
     /// Keeps the parts whose names start with `prefix`, and says that they are all.

@@ -15,7 +15,10 @@ pub use dump::Dump;
 use dump::{MANIFEST, Manifest};
 pub use encoder::{Encoder, Format, REASON};
 use futures_util::{StreamExt, TryStreamExt, stream};
-use store::{Entry, Error, ReadOptions, Result, SourceExt, Store};
+use store::{
+    Entry, Error, ReadOptions, Result, SourceExt, Store,
+    checksum::{Algorithm, Checksum},
+};
 
 use crate::*;
 
@@ -227,6 +230,12 @@ impl Endpoint for Files {
 
     fn engine(&self) -> Engine {
         Engine::Files
+    }
+
+    fn version(&self) -> String {
+        let listing: String =
+            self.entries.iter().flat_map(|entry| [entry.key.as_str(), "\0", &entry.version, "\0"]).collect();
+        Checksum::of(Algorithm::Sha256, listing.as_bytes()).hex()
     }
 
     fn is_one_table(&self) -> bool {

@@ -14,11 +14,17 @@ pub async fn read(sql: &Sql, table: &Table) -> Result<Blueprint> {
         created.lines().filter_map(|line| line.strip_prefix("  ")).map(|line| line.strip_suffix(',').unwrap_or(line))
     };
     let after = |start: String| lines().find_map(|line| line.strip_prefix(&start)).map(String::from);
-    let mut blueprint = Blueprint { engine, ..Blueprint::default() };
+    let collation = sql.text(&format!("select table_collation from information_schema.tables where {ours}")).await?;
+    let mut blueprint =
+        Blueprint { engine, options: format!("engine = InnoDB collate = {collation}"), ..Blueprint::default() };
+    // Said again, the table's own collation would count as the column's.
+    let inheriting = |text: String| {
+        if text.contains(" CHARACTER SET ") { text } else { text.replacen(&format!(" COLLATE {collation}"), "", 1) }
+    };
 
     for row in sql.query(&format!("select column_name, column_default is null, column_default, extra from information_schema.columns where {ours}")).await? {
         let (column, expression, extra) = (&row[0], row[2].clone(), &row[3]);
-        blueprint.definitions.extend(after(format!("{} ", engine.quote(column))).map(|definition| (column.clone(), definition)));
+        blueprint.definitions.extend(after(format!("{} ", engine.quote(column))).map(|definition| (column.clone(), inheriting(definition))));
         let meaning = match () {
             () if extra.contains("auto_increment") => Meaning::Counter,
             () if row[1] == "1" => continue,
@@ -67,11 +73,6 @@ pub async fn read(sql: &Sql, table: &Table) -> Result<Blueprint> {
         Some((after(format!("CONSTRAINT {} ", engine.quote(&name)))?, name)).map(|(text, name)| (name, text))
     };
     blueprint.checks = sql.texts(&checks).await?.into_iter().filter_map(check).collect();
-    blueprint.options = sql
-        .text(&format!(
-            "select concat('engine = InnoDB collate = ', table_collation) from information_schema.tables where {ours}"
-        ))
-        .await?;
     blueprint.left_out = sql
         .texts(&format!(
             "select concat('trigger ', trigger_name) from information_schema.triggers

@@ -54,6 +54,7 @@ pub(super) fn complaint(error: mysql_async::Error) -> Error {
     }
 }
 
+/// The client library cannot check a certificate's authority without its name.
 fn tls_options(sql: &Sql) -> Result<SslOpts> {
     let Login { tls, authority, identity, .. } = &sql.login;
     let files = Vec::from_iter(sql.settings.ca_files.iter().chain(authority).cloned());
@@ -63,7 +64,6 @@ fn tls_options(sql: &Sql) -> Result<SslOpts> {
         .with_disable_built_in_roots(!roots.is_empty())
         .with_root_certs(roots.into_iter().map(|root| root.to_vec().into()).collect())
         .with_danger_accept_invalid_certs(*tls < Tls::Authority)
-        .with_danger_skip_domain_validation(*tls < Tls::Verified)
         .with_client_identity(identity.clone().map(|(chain, key)| ClientIdentity::new(chain.into(), key.into()))))
 }
 

@@ -141,7 +141,7 @@ impl TableJob {
                 let now = self.retry.run(|| self.links_of(&plan.tables[table..=table])).await?.remove(0);
                 if !self.is_following()
                     && now.source.engine != endpoint::Engine::Files
-                    && now.shape() != plan.tables[table].shape
+                    && now.shape != plan.tables[table].shape
                 {
                     return Err(Error::failed(format!("the columns of {} changed while it was copied", now.name))
                         .hint("end the job with `cartage table abandon`, and copy again with --overwrite"));

@@ -113,6 +113,11 @@ impl TableJob {
             self.lift_source_fence().await?;
         }
         self.clear_away().await?;
+        for (dump, planned) in
+            self.dump().into_iter().flat_map(|dump| plan.tables.iter().map(move |planned| (dump, planned)))
+        {
+            dump.remove_parts(&planned.blank_target(), |name| name.contains(&plan.tag)).await?;
+        }
         // A later copy finds the rows that are there by their key.
         for index in (0..plan.tables.len()).filter(|&index| plan.tables[index].defers_key) {
             drop(self.build(index, Phase::Key).await);
@@ -180,7 +185,7 @@ impl Cutover<'_> {
                 let (state, plan) = (self.job.retry.run(|| self.job.follower_state()).await?, self.job.plan().await?);
                 let links = self.job.retry.run(|| self.job.links_of(&plan.tables)).await?;
                 let is_whole = |(index, link): (usize, &Link)| {
-                    link.shape() == state.shapes[index] && (link.is_keyed() || state.copied.contains_key(&index))
+                    link.shape == state.shapes[index] && (link.is_keyed() || state.copied.contains_key(&index))
                 };
                 if state.skipping.is_empty()
                     && state.repairs == loaded.repairs
@@ -231,10 +236,7 @@ impl Cutover<'_> {
         let job = self.job;
         let comparison = job.sibling(job.route.clone(), Purpose::Diff(Mend::Nothing), self.crew.comparison_folder());
         let seeded = |planned: &Planned| Planned { rules: Some(job.rules(planned)), design: None, ..planned.clone() };
-        comparison.inherit(
-            Plan { tables: plan.tables.iter().map(seeded).collect(), remarks: Vec::new(), tag: plan.tag.clone() },
-            job,
-        );
+        comparison.inherit(Plan { tables: plan.tables.iter().map(seeded).collect(), ..plan.clone() }, job);
         let totals = tokio::select! {
             totals = self.crew.compare(comparison) => totals?,
             failed = watch.listen_until(u64::MAX) => return failed,
@@ -328,13 +330,7 @@ impl Cutover<'_> {
                 );
             }
         }
-        if job
-            .links_of(&job.plan().await?.tables)
-            .await?
-            .iter()
-            .zip(links)
-            .any(|(now, then)| now.shape() != then.shape())
-        {
+        if job.links_of(&job.plan().await?.tables).await?.iter().zip(links).any(|(now, then)| now.shape != then.shape) {
             return Err(Error::failed("a table was altered meanwhile").hint("cut over again"));
         }
         for index in 0..links.len() {

@@ -43,7 +43,7 @@ impl TableJob {
             source: self.source_identity().await?,
             cursor,
             current_at: SystemTime::now(),
-            shapes: links.iter().map(|link| link.shape()).collect(),
+            shapes: links.iter().map(|link| link.shape).collect(),
             skipping: BTreeMap::new(),
             repairs: BTreeMap::new(),
             copied: (0..links.len()).filter(|_| options.is_reverse).map(|index| (index, None)).collect(),

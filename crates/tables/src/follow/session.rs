@@ -106,7 +106,7 @@ impl<'a> Session<'a> {
 
     /// Deals with tables whose columns have changed, and copies those with no key.
     async fn catch_up_on_tables(&mut self) -> Result<()> {
-        let shapes: Vec<_> = self.links.iter().map(Link::shape).collect();
+        let shapes: Vec<_> = self.links.iter().map(|link| link.shape).collect();
         self.stale.extend((0..shapes.len()).filter(|&index| shapes[index] != self.state.shapes[index]));
         (self.state.shapes, self.state.source) = (shapes, self.job.source_identity().await?);
         self.commit().await?;
@@ -179,7 +179,7 @@ impl<'a> Session<'a> {
         if Instant::now() >= looks[0] {
             looks[0] = Instant::now() + LOOK_INTERVALS[0];
             let now = self.job.links_of(&self.job.plan().await?.tables).await?;
-            if now.iter().zip(&self.links).any(|(now, then)| now.shape() != then.shape() || now.target != then.target) {
+            if now.iter().zip(&self.links).any(|(now, then)| now.shape != then.shape || now.target != then.target) {
                 return Ok(Some(None));
             }
         }

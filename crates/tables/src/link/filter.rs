@@ -79,7 +79,6 @@ impl FromStr for Condition {
 }
 
 /// A condition on one column of a table.
-#[derive(Debug)]
 pub(crate) struct Test {
     index: usize,
     /// That of the column, and that in which it is compared.

@@ -49,7 +49,7 @@ impl Mapping {
 
     /// It changes whenever the rules do, and with nothing else in the file.
     pub fn digest(&self) -> String {
-        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(format!("{self:?}").as_bytes()))
+        format!("{:016x}", xxhash_rust::xxh3::xxh3_64(serde_json::json!(self.tables).to_string().as_bytes()))
     }
 }
 

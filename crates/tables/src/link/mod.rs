@@ -30,6 +30,8 @@ pub(crate) struct Link {
     /// The kind in which each shared column is compared.
     common: Vec<Kind>,
     tests: Vec<Test>,
+    /// It changes whenever the source's columns or their rules do.
+    pub shape: u64,
     /// Whether equal bytes are equal rows, and whether the target also holds whatever the source can.
     is_alike: bool,
     is_twin: bool,
@@ -82,14 +84,6 @@ impl Link {
         };
         [&self.source, &self.target].iter().all(|table| table.is_ordered && table.key == self.key)
             && self.key.iter().all(sorts_alike)
-    }
-
-    /// It changes whenever the rows that the source gives could.
-    pub fn shape(&self) -> u64 {
-        let columns = self.source.columns.iter().map(|it| (&it.name, it.kind, &it.native.declared, it.native.position));
-        let shape =
-            format!("{:?}", (Vec::from_iter(columns), self.source.ignored.len(), &self.key, self.shared, &self.tests));
-        xxhash_rust::xxh3::xxh3_64(shape.as_bytes())
     }
 
     pub fn admits(&self, row: Row<'_>) -> bool {

@@ -1,6 +1,7 @@
 //! Which column of the target each column of the source goes to.
 
 use endpoint::{Column, Endpoint, Engine, Kind, Native, REST, Table, find_name};
+use serde_json::json;
 use store::{Error, Result};
 
 use super::{Link, Rules, filter::Test};
@@ -13,6 +14,8 @@ pub(crate) struct Pairing<'a> {
     /// One that is yet to be made has no columns.
     pub target: Table,
     pub target_endpoint: &'a dyn Endpoint,
+    /// If so, the columns that the target computes are left to it.
+    pub is_written: bool,
 }
 
 fn find(table: &Table, name: &str) -> Option<usize> {
@@ -106,11 +109,15 @@ impl Pairing<'_> {
 
     fn pair(mut self) -> Result<Link> {
         let rules = self.resolve_rules()?;
+        let columns = self.source.columns.iter().map(|it| (&it.name, &it.native.declared, it.native.position));
+        let shape =
+            xxhash_rust::xxh3::xxh3_64(json!([Vec::from_iter(columns), self.source.key, rules]).to_string().as_bytes());
         let takes_any = self.target.is_flexible || self.target.columns.is_empty();
         if self.source.is_flexible && !takes_any {
             self.adopt_target(&rules);
         }
         let (mut from, mut to, mut all_targets) = (Vec::new(), Vec::new(), self.target.clone());
+        let mut computed = Vec::new();
         if self.target.is_flexible {
             all_targets = Table { ignored: Vec::new(), ..self.target.pick(&self.target.key) };
         }
@@ -137,7 +144,9 @@ impl Pairing<'_> {
                     None => return Err(self.lacks(&mapped)),
                 },
             };
-            if takes_any || !all_targets.columns[place].native.is_generated || self.source.key.contains(&index) {
+            if self.is_written && !takes_any && all_targets.columns[place].native.is_generated {
+                computed.push(column.name.clone());
+            } else {
                 from.push(index);
                 to.push(place);
             }
@@ -164,9 +173,9 @@ impl Pairing<'_> {
         }
         let mut source = self.source.pick(&from);
         if source.is_flexible {
-            source.ignored.clone_from(&rules.drop);
+            source.ignored = [rules.drop.clone(), computed].concat();
         }
-        Ok(Link { key, ..self.finish(&rules, source, target, shared)? })
+        Ok(Link { key, shape, ..self.finish(&rules, source, target, shared)? })
     }
 
     fn lacks(&self, column: &Column) -> Error {
@@ -223,6 +232,7 @@ impl Pairing<'_> {
         };
         Ok(Link {
             name: self.name.into(),
+            shape: 0,
             key: Vec::new(),
             common: pairs().map(|(one, other)| common_kind(one, other)).collect(),
             tests: rules.conditions().map(test).collect::<Result<_>>()?,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use store::{Condition, Error, Result, Store, proven};
 
 use crate::{
-    Remark, TableJob,
+    Mend, Purpose, Remark, TableJob,
     link::{Link, Pairing, Rules},
 };
 
@@ -22,6 +22,8 @@ pub struct Plan {
     pub(crate) tag: String,
     pub(crate) tables: Vec<Planned>,
     pub remarks: Vec<Remark>,
+    /// Those of the files that it reads.
+    pub(crate) versions: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -88,6 +90,17 @@ impl Planned {
 }
 
 impl TableJob {
+    pub(crate) fn versions_of_files(&self) -> Vec<String> {
+        let target = Some(&self.route.target).filter(|_| self.copying().is_none());
+        self.route.layers.iter().chain(target).map(|endpoint| endpoint.version()).collect()
+    }
+
+    /// Whether files that the stored plan reads have changed, so that it cannot be carried on with.
+    pub async fn is_outdated(&self) -> Result<bool> {
+        Ok(!self.is_following()
+            && Plan::read(&*self.folder).await?.is_some_and(|plan| plan.versions != self.versions_of_files()))
+    }
+
     pub(crate) fn rules(&self, planned: &Planned) -> Rules {
         let mut rules =
             planned.rules.as_ref().or(self.route.mapping.tables.get(&planned.source)).cloned().unwrap_or_default();
@@ -126,14 +139,10 @@ impl TableJob {
             // Files are found by their table's label.
             (source.schema, source.name) = (None, planned.source.clone());
         }
-        Pairing {
-            name: &planned.source,
-            rules: &self.rules(planned),
-            source,
-            target,
-            target_endpoint: &*self.route.target,
-        }
-        .link()
+        let (target_endpoint, is_written) =
+            (&*self.route.target, !matches!(self.purpose, Purpose::Diff(Mend::Nothing)));
+        Pairing { name: &planned.source, rules: &self.rules(planned), source, target, target_endpoint, is_written }
+            .link()
     }
 
     /// As the tables are now.

@@ -51,9 +51,10 @@ impl TableJob {
             }
             is_new.push(to.is_none());
             links.push(self.pair(planned, from, to)?);
-            planned.shape = links[index].shape();
+            planned.shape = links[index].shape;
         }
-        let mut plan = Plan { tag: format!("{:012x}", fastrand::u64(..1 << 48)), tables, remarks: Vec::new() };
+        let tag = format!("{:012x}", fastrand::u64(..1 << 48));
+        let mut plan = Plan { tag, tables, remarks: Vec::new(), versions: self.versions_of_files() };
         self.check_sides(&links, &is_new).await?;
         for (index, link) in links.iter().enumerate() {
             match self.copying() {

@@ -1,7 +1,7 @@
 //! `copy` and `diff`.
 
 use endpoint::DatabaseUrl;
-use job::{Spec, pace::Direction};
+use job::{Job, Spec, Standing, Status, pace::Direction};
 use serde_json::json;
 use store::Result;
 use tables::{CopyOptions, Mend, Purpose, Route, TableJob};
@@ -16,7 +16,7 @@ use crate::{
     output::{Exit, Output, printable},
     progress, replay,
     running::Running,
-    session::Session,
+    session::{self, Session},
 };
 
 impl CopyArgs {
@@ -85,9 +85,24 @@ async fn run(
 ) -> Result<Exit> {
     let (session, is_diff) =
         (Session::new(&args.session, Direction::Both, output)?, matches!(purpose, Purpose::Diff(_)));
-    let mut route = session.locate(spec).await?;
-    route.command = replay::this_command([]).map(without_passwords);
-    let work = TableJob::new(tables, purpose, args.tuning()?, route.folder.clone(), session.pacer.clone());
+    let open = async || {
+        let route = session.locate(spec.clone()).await?;
+        let work =
+            TableJob::new(tables.clone(), purpose.clone(), args.tuning()?, route.folder.clone(), session.pacer.clone());
+        Result::<_>::Ok((route, work))
+    };
+    let ((mut route, mut work), mut command) = (open().await?, replay::this_command([]).map(without_passwords));
+    if matches!(args.session.run.role, Role::User)
+        && !is_dry
+        && let Some(status) = outdated(&route, &work).await?
+    {
+        output.note("The files have changed since the job failed, so it starts over.");
+        let job = Job::open(route.folder.clone(), status.spec).await?;
+        work.abandon(false).await?;
+        job.remove().await?;
+        ((route, work), command) = (open().await?, command.or(status.command));
+    }
+    route.command = command;
     if is_dry {
         return dry_run(&work, output).await;
     }
@@ -112,6 +127,17 @@ async fn run(
         Err(error) => Err(error),
     };
     running.finish(conclusion).await
+}
+
+/// The job, if it failed on files that have been mended since. To resume it would only read the old versions again.
+async fn outdated(route: &session::Route, work: &TableJob) -> Result<Option<Status>> {
+    let has_failed = |status: &Status| {
+        status.spec == route.spec && status.standing() == Standing::Stopped && status.control.error.is_some()
+    };
+    match Status::read(route.folder.clone()).await?.filter(has_failed) {
+        Some(status) if work.is_outdated().await? => Ok(Some(status)),
+        _ => Ok(None),
+    }
 }
 
 fn without_passwords(mut command: job::Command) -> job::Command {
