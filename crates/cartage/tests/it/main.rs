@@ -38,6 +38,8 @@ mod sftp;
 mod sql;
 mod streams;
 mod sync;
+#[cfg(feature = "records")]
+mod tables;
 mod transforms;
 mod urls;
 mod verify;

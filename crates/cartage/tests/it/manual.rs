@@ -7,7 +7,7 @@ fn the_command_reference_is_what_the_binary_prints() {
     let mut page =
         String::from("# Command reference\n\nGenerated from `--help` by `UPDATE_DOCS=1 scripts/test manual`.\n");
     for command in
-        ",copy,verify,sync,ls,du,cat,rm,share,pack,unpack,probe,plan,release,move,jobs,jobs prune,status,pause,resume,stop,throttle,retry,sql,manifest".split(',')
+        ",copy,verify,sync,ls,du,cat,rm,share,pack,unpack,probe,plan,release,move,jobs,jobs prune,status,pause,resume,stop,throttle,retry,sql,manifest,table,table copy,table diff,table cutover,table abandon".split(',')
     {
         let help = world.run_plain(&format!("{command} --help")).exits(0).stdout;
         let help: String = help.lines().map(|line| format!("{}\n", line.trim_end())).collect();

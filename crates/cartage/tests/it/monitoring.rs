@@ -48,7 +48,8 @@ fn a_running_job_serves_every_metric_that_the_rules_the_panels_and_the_manual_na
     for file in ["deploy/monitoring/alerts.yml", "deploy/monitoring/grafana-dashboard.json"] {
         assert!(metric_names(&read(file)).is_subset(&metric_names(&samples)), "{file}");
     }
-    assert_eq!(metric_names(&read("docs/monitoring.md")), metric_names(&samples));
+    // Some have a value only for a job that follows a database.
+    assert_eq!(metric_names(&read("docs/monitoring.md")), metric_names(&page));
 }
 
 #[test]

@@ -7,10 +7,8 @@ use crate::world::*;
 /// Runs each block of docs/migration.md's runbook in a shell, as it is written.
 #[test]
 fn the_runbook_moves_a_bucket() {
-    let page = std::fs::read_to_string(repository().join("docs/migration.md")).unwrap();
-    let runbook = page.split("\n## ").find(|section| section.starts_with("Runbook")).unwrap();
-    let blocks: Vec<_> = runbook.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap()).collect();
-    let [plan, first_wave, the_rest, throttle, resume, verify, query, release] = blocks[..] else {
+    let blocks = runbook_blocks("docs/migration.md");
+    let [plan, first_wave, the_rest, throttle, resume, verify, query, release] = &blocks[..] else {
         panic!("{blocks:?}")
     };
 
@@ -19,10 +17,7 @@ fn the_runbook_moves_a_bucket() {
     (0..40).for_each(|n| from.put(&format!("{}/{n:02}", if n < 30 { "archive" } else { "live" }), bytes(n, MIB)));
     let contents = from.contents();
     let shell = |block: &str| {
-        let folder = std::path::Path::new(CARTAGE).parent().unwrap().display();
-        let script = if block.lines().count() == 1 { format!("exec {block}") } else { block.into() };
-        let mut shell = world.tool("bash", "-euc");
-        shell.arg(format!("PATH={folder}:$PATH; {script}"));
+        let mut shell = world.shell(block);
         shell.envs([
             ("SRC", &from.url("")),
             ("SRC_ENDPOINT", &from.endpoint),

@@ -84,6 +84,15 @@ impl World {
         self.tool(CARTAGE, &format!("--json {line} {ssh}"))
     }
 
+    /// Runs a block of the manual.
+    pub fn shell(&self, block: &str) -> Command {
+        let folder = Path::new(CARTAGE).parent().unwrap().display();
+        let script = if block.lines().count() == 1 { format!("exec {block}") } else { block.into() };
+        let mut shell = self.tool("bash", "-euc");
+        shell.arg(format!("PATH={folder}:$PATH; {script}"));
+        shell
+    }
+
     pub fn run(&self, line: &str) -> Run {
         Run::of(&mut self.command(line))
     }
@@ -275,4 +284,11 @@ pub fn is_root() -> bool {
 
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
+}
+
+/// The blocks of shell in a page's section "Runbook".
+pub fn runbook_blocks(page: &str) -> Vec<String> {
+    let page = fs::read_to_string(repository().join(page)).unwrap();
+    let runbook = page.split("\n## ").find(|section| section.starts_with("Runbook")).unwrap();
+    runbook.split("```sh\n").skip(1).map(|block| block.split("```").next().unwrap().into()).collect()
 }
