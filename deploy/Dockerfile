@@ -4,7 +4,7 @@ WORKDIR /src
 COPY . .
 RUN --mount=type=cache,target=/usr/local/cargo/registry,sharing=locked \
     --mount=type=cache,target=/src/target,sharing=locked \
-    cargo build --locked --release --no-default-features --features cluster --package cartage \
+    cargo build --locked --release --no-default-features --features cluster,records --package cartage \
  && install --strip target/release/cartage /cartage
 
 FROM debian:trixie-slim
