@@ -23,15 +23,20 @@ fetch_micromamba() {
   chmod +x "$cache/micromamba.part" && mv "$cache/micromamba.part" "$cache/micromamba"
 }
 
-install_tools() {
+# Makes the folder $1 anew, with the packages that follow.
+conda_create() {
   local installer
   mkdir -p "$cache"
   if ! installer=$(command -v micromamba || command -v mamba || command -v conda); then
     installer="$cache/micromamba"
     [ -x "$installer" ] || fetch_micromamba
   fi
-  rm -rf "$cache/tools"
-  "$installer" create --yes --quiet --prefix "$cache/tools" --override-channels --channel conda-forge "${packages[@]}" >&2
+  rm -rf "$1"
+  "$installer" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" >&2
+}
+
+install_tools() {
+  conda_create "$cache/tools" "${packages[@]}"
   "$cache/tools/bin/python" -m pip install --quiet --root-user-action ignore "${python_packages[@]}" >&2
   PATH="$cache/tools/bin:$PATH" npm install --silent --global --ignore-scripts --prefix "$cache/tools" "${node_packages[@]}" >&2
   echo "$wanted" >"$cache/tools/installed"
