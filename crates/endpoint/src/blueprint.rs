@@ -14,6 +14,8 @@ pub struct Blueprint {
     pub is_verbatim: bool,
     /// By column, all that follows its name.
     pub definitions: BTreeMap<String, String>,
+    /// What only those definitions carry over.
+    pub only_in_definitions: Vec<String>,
     pub defaults: BTreeMap<String, Fallback>,
     pub key_name: Option<String>,
     pub indexes: Vec<Index>,

@@ -222,6 +222,11 @@ pub trait Capture: Send + Sync {
         Ok(())
     }
 
+    /// The oldest transaction that is open, if starting and [`Self::quiesce`] wait for those.
+    async fn oldest_transaction(&self) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// All of a table at one moment, and which transactions that includes.
     async fn read_at_once(&self, table: &Table) -> Result<(Snapshot, RowStream)>;
 }

@@ -17,12 +17,14 @@ struct Parser<R> {
     /// Where each cell ends, and whether it had quotes.
     ends: Vec<(usize, bool)>,
     line: u64,
+    /// Whether a space after a separator is part of it.
+    is_spaced: bool,
 }
 
 impl<R: BufRead> Parser<R> {
     fn new(text: R, separator: u8) -> Self {
         let reader = csv_core::ReaderBuilder::new().delimiter(separator).build();
-        Self { text, reader, cells: vec![0; 1024], ends: Vec::new(), line: 0 }
+        Self { text, reader, cells: vec![0; 1024], ends: Vec::new(), line: 0, is_spaced: false }
     }
 
     /// Returns whether there was another row.
@@ -31,6 +33,10 @@ impl<R: BufRead> Parser<R> {
         self.ends.clear();
         loop {
             let input = self.text.fill_buf()?;
+            if self.is_spaced && is_quoted.is_none() && input.starts_with(b" ") {
+                self.text.consume(1);
+                continue;
+            }
             let breaks = if self.ends.is_empty() && is_quoted.is_none() {
                 input.iter().take_while(|byte| b"\r\n".contains(byte)).count()
             } else {
@@ -104,6 +110,8 @@ impl<R: BufRead> Delimited<R> {
         let ((.., above), separator) = best.unwrap_or_default();
         let mut parser = Parser::new(Cursor::new(top).chain(text), separator);
         (0..=above).try_for_each(|_| parser.advance().map(drop))?;
+        parser.is_spaced =
+            parser.ends.len() > 1 && (1..parser.ends.len()).all(|index| parser.cell(index).starts_with(b" "));
         let name = |index| {
             str::from_utf8(parser.cell(index)).map(|name| name.trim().to_owned()).map_err(|_| not_utf8(parser.line))
         };

@@ -117,7 +117,11 @@ pub fn infer(mut known: Vec<Column>, sample: &[Item]) -> Vec<Column> {
     let kinds = [Kind::Json, Kind::Boolean, Kind::Bytes, Kind::Decimal, Kind::Text];
     for (name, found) in seen.into_iter().filter(|(_, found)| !found.is_empty()).take(MAX_INFERRED_COLUMNS) {
         let commonest = kinds.into_iter().max_by_key(|kind| found.iter().filter(|it| *it == kind).count());
-        known.push(Column::new(name, commonest.unwrap_or_default()));
+        // MySQL cannot tell two such names apart, nor PostgreSQL two long ones.
+        if (1..64).contains(&name.len()) && known.iter().all(|column| column.name.to_lowercase() != name.to_lowercase())
+        {
+            known.push(Column::new(name, commonest.unwrap_or_default()));
+        }
     }
     known.push(Column::new(REST, Kind::Json));
     known

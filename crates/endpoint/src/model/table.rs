@@ -28,6 +28,9 @@ pub struct Table {
     /// Its rows lie in other tables, its partitions.
     #[serde(skip)]
     pub is_partitioned: bool,
+    /// It changes when rows may have changed with no word in the stream: by a rewrite, a partition or a renamed label.
+    #[serde(skip)]
+    pub storage: String,
     /// Its rows are items with any attributes, and can be seen through any columns.
     #[serde(skip)]
     pub is_flexible: bool,

@@ -1,6 +1,7 @@
 //! Following through the binary log.
 
 use std::{
+    collections::HashSet,
     convert::Infallible,
     time::{Duration, SystemTime},
 };
@@ -30,6 +31,7 @@ const LONGEST_SILENCE: Duration = Duration::from_secs(120);
 /// An idle server says where it is each tenth of a second.
 const HEARTBEAT: &str = "set @master_heartbeat_period = 100000000, @source_heartbeat_period = 100000000";
 const LOG_IS_GONE: u16 = 1236;
+const MAX_PREPARED: usize = 100_000;
 
 pub(crate) struct Binlog(pub Sql);
 
@@ -75,6 +77,8 @@ impl Capture for Binlog {
             done,
             open: None,
             is_explicit: false,
+            preparing: None,
+            prepared_elsewhere: HashSet::new(),
             file: 0,
             events: Vec::new(),
         };
@@ -121,9 +125,17 @@ struct Reader {
     open: Option<Transaction>,
     /// Whether the open transaction had a BEGIN, and so does not end with its first statement.
     is_explicit: bool,
+    /// The open XA transaction and whether it has rows of our tables, and those that were prepared with none.
+    preparing: Option<(String, bool)>,
+    prepared_elsewhere: HashSet<String>,
     /// The mark at the start of the file.
     file: u64,
     events: Vec<Event>,
+}
+
+/// From such as `XA COMMIT X'01',X'',1`.
+fn xa_id(statement: &str) -> String {
+    statement.split(' ').nth(2).unwrap_or_default().into()
 }
 
 fn unreadable(error: std::io::Error) -> Error {
@@ -171,10 +183,14 @@ impl Reader {
             Some(EventData::QueryEvent(query)) => match &*query.query() {
                 "BEGIN" => self.is_explicit = true,
                 "COMMIT" | "ROLLBACK" => self.commit(mark),
-                text if text.starts_with("XA START") => self.is_explicit = true,
-                // Its rows came when it was prepared, and there is no telling now which they were.
+                text if text.starts_with("XA START") => {
+                    (self.is_explicit, self.preparing) = (true, Some((xa_id(text), false)))
+                }
+                // Its rows came when it was prepared, and reads see them only now, if at all.
                 text if text.starts_with("XA ") && !self.is_explicit => {
-                    self.events.extend((0..self.tables.len()).map(Event::Unreadable));
+                    if !self.prepared_elsewhere.remove(&xa_id(text)) {
+                        self.events.extend((0..self.tables.len()).map(Event::Unreadable));
+                    }
                     self.commit(mark);
                 }
                 text => {
@@ -195,6 +211,10 @@ impl Reader {
     }
 
     fn commit(&mut self, mark: u64) {
+        if self.prepared_elsewhere.len() > MAX_PREPARED {
+            self.prepared_elsewhere.clear();
+        }
+        self.prepared_elsewhere.extend(self.preparing.take().filter(|(_, is_ours)| !is_ours).map(|(id, _)| id));
         self.open.take().iter().for_each(|transaction| gtid::add(&mut self.done, transaction));
         self.events.push(Event::Commit(Cursor { mark, token: gtid::show(&self.done) }));
     }
@@ -205,6 +225,7 @@ impl Reader {
         let is_it = |table: &Table| map.table_name() == table.name && map.database_name() == self.database;
         let Some(index) = self.tables.iter().position(is_it) else { return Ok(()) };
         let (table, mut scratch) = (&self.tables[index], Rows::default());
+        self.preparing.iter_mut().for_each(|(_, is_ours)| *is_ours = true);
         // The log has no names, so only a whole row of the expected length can be read.
         let width = table.columns.len() + table.ignored.len();
         for pair in rows.rows(map) {

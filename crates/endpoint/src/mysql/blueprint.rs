@@ -25,6 +25,7 @@ pub async fn read(sql: &Sql, table: &Table) -> Result<Blueprint> {
     for row in sql.query(&format!("select column_name, column_default is null, column_default, extra from information_schema.columns where {ours}")).await? {
         let (column, expression, extra) = (&row[0], row[2].clone(), &row[3]);
         blueprint.definitions.extend(after(format!("{} ", engine.quote(column))).map(|definition| (column.clone(), inheriting(definition))));
+        blueprint.only_in_definitions.extend(extra.contains("on update").then(|| format!("that {column} is set on every update")));
         let meaning = match () {
             () if extra.contains("auto_increment") => Meaning::Counter,
             () if row[1] == "1" => continue,

@@ -19,7 +19,7 @@ const KEEPALIVE: Duration = Duration::from_secs(20);
 const SETTINGS: &str = "set names utf8mb4, time_zone = '+00:00', sql_mode = 'STRICT_ALL_TABLES,NO_AUTO_VALUE_ON_ZERO,NO_ENGINE_SUBSTITUTION',
     transaction_isolation = 'READ-COMMITTED', autocommit = 1, foreign_key_checks = 0, sql_quote_show_create = 1, sql_safe_updates = 0,
     sql_select_limit = 18446744073709551615, max_execution_time = 0, information_schema_stats_expiry = 0,
-    wait_timeout = 600, net_write_timeout = 3600, @cartage_writing = 1";
+    wait_timeout = 600, innodb_lock_wait_timeout = 86400, net_write_timeout = 3600, @cartage_writing = 1";
 
 pub(super) fn complaint(error: mysql_async::Error) -> Error {
     match error {

@@ -75,3 +75,11 @@ pub async fn writing(sql: &Sql, tables: &[&Table]) -> Result<Vec<String>> {
     let lacked = lacking(sql, &["SELECT", "INSERT", "UPDATE", "DELETE", "CREATE", "DROP"], false).await?;
     Ok(sql.texts(&query).await?.into_iter().chain(lacked).collect())
 }
+
+pub async fn fencing(sql: &Sql) -> Result<Vec<String>> {
+    let may_log_triggers = sql.text("select @@log_bin_trust_function_creators").await? == "1"
+        || lacking(sql, &["SUPER"], true).await?.is_none();
+    let setting = (!may_log_triggers)
+        .then(|| "the fence is triggers; run SET PERSIST log_bin_trust_function_creators = 1".into());
+    Ok(lacking(sql, &["TRIGGER"], false).await?.into_iter().chain(setting).collect())
+}

@@ -70,7 +70,12 @@ pub(super) fn events(statement: &str, schema: &str, database: &str, tables: &[Ta
             };
             named.filter(is_made).map(Event::Unreadable).collect()
         }
-        () if is(0, &["insert", "update", "delete", "replace", "load"]) => named.map(Event::Unreadable).collect(),
+        // A write that is logged as a statement can reach any table, through a view, a trigger or a function.
+        () if is(0, &["insert", "update", "delete", "replace", "load", "select", "do", "with"])
+            && (schema == database || words.iter().any(|word| word == database)) =>
+        {
+            (0..tables.len()).map(Event::Unreadable).collect()
+        }
         () => Vec::new(),
     }
 }
@@ -91,7 +96,7 @@ mod tests {
             ("rename table pay to old, new to pay", "[Unreadable(1)]"),
             ("create table child (p int references pay (id))", "[]"),
             ("create trigger t before insert on pay for each row set @x = 1", "[]"),
-            ("update pay set x = 'pay'", "[Unreadable(1)]"),
+            ("update a_view set x = 1", "[Unreadable(0), Unreadable(1)]"),
         ];
         for (statement, expected) in cases {
             assert_eq!(format!("{:?}", events(statement, "db", "db", &tables)), expected, "{statement}");

@@ -66,8 +66,11 @@ pub async fn describe(sql: &Sql, labels: &[String]) -> Result<Vec<Option<Table>>
            greatest(atttypmod, typtypmod), attnotnull, attgenerated <> '',
            attidentity <> '' or coalesce(pg_get_expr(adbin, adrelid) ~ '^nextval\\([^()]*\\)$', false),
            case when attcollation <> typcollation then attcollation::regcollation end,
-           array_position(key.indkey[0:key.indnkeyatts - 1], attnum)
+           array_position(key.indkey[0:key.indnkeyatts - 1], attnum),
+           concat(c.oid, ':', pg_attribute.xmin, (select md5(string_agg(enumlabel, ',' order by oid)) from pg_enum where enumtypid in (t.oid, typelem, typbasetype)),
+             case when attnum = c.first then (select md5(string_agg(pg_relation_filenode(relid)::text, ',' order by relid)) from pg_partition_tree(c.oid)) end)
          from (select c.oid, c.relname, c.relkind, nspname,
+                 case when relkind = 'p' then (select min(attnum) from pg_attribute where attrelid = c.oid and attnum > 0 and not attisdropped) end as first,
                  unnest(array[nspname || '.' || relname, case when nspname = current_schema() then relname end]) as label
                from pg_class c join pg_namespace n on n.oid = relnamespace where relkind in ('r', 'p', 'v', 'm', 'f')) as c
          left join lateral ({KEY_INDEX}) as key on true
@@ -89,6 +92,7 @@ pub async fn describe(sql: &Sql, labels: &[String]) -> Result<Vec<Option<Table>>
             is_ordered: !key.is_empty(),
             key: key.into_iter().map(|(_, index)| index).collect(),
             engine: Engine::Postgres,
+            storage: rows.iter().map(|row| row[15].as_str()).collect(),
             is_partitioned: rows[0][3] == "t",
             ..Table::default()
         };

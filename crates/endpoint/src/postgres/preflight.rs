@@ -34,11 +34,15 @@ pub async fn following(sql: &Sql, tables: &[Table]) -> Result<Vec<String>> {
            from c where oid = root and not pg_has_role(relowner, 'usage')
          union all select format('%s is not a table, so it has no changes to follow; leave it out', name) from c where relkind not in ('r', 'p')
          union all select format('%1$s is unlogged; run ALTER TABLE %1$s SET LOGGED', name) from c where relpersistence <> 'p'
+         union all select format('two rows of %s can share its key for a moment, which a stream cannot show; make the key NOT DEFERRABLE', name)
+           from c join lateral ({KEY_INDEX}) as key on true where oid = root and not key.indimmediate
+         union all select format('%s is partitioned and has no primary key, so a new partition would fail its own updates once published; give it one', name)
+           from c where relkind = 'p' and oid = root and not exists (select from pg_index where indrelid = c.oid and indisprimary)
          union all select format('%1$s has no replica identity to follow it by, and publishing it so would fail its own updates; '
              'run ALTER TABLE %1$s REPLICA IDENTITY %2$s', name,
              case when key.indimmediate then format('USING INDEX %I', (select relname from pg_class where oid = key.indexrelid)) else 'FULL' end)
            from c left join lateral ({KEY_INDEX}) as key on true
-           where (relkind = 'r' or relkind = 'p' and oid = root and key.indexrelid is null) and not coalesce(relreplident = 'f'
+           where relkind = 'r' and key.indimmediate is not false and not coalesce(relreplident = 'f'
              or key.indimmediate and (relreplident = 'd' and key.indisprimary or key.indisreplident), false)",
         with_tables(sql, tables.iter())
     );
@@ -57,6 +61,15 @@ pub async fn writing(sql: &Sql, tables: &[&Table]) -> Result<Vec<String>> {
              'run GRANT SET ON PARAMETER session_replication_role TO %I', name, current_user)
            from c join pg_trigger on tgrelid = c.oid and tgenabled = 'O' and tgname <> '{FENCE}'
            where current_setting('session_replication_role') <> 'replica' limit 1)",
+        with_tables(sql, tables.iter().copied())
+    );
+    sql.texts(&query).await
+}
+
+pub async fn fencing(sql: &Sql, tables: &[&Table]) -> Result<Vec<String>> {
+    let query = format!(
+        "{} select distinct format('the fence is a function in the schema %1$s; run GRANT CREATE ON SCHEMA %1$s TO %2$I', relnamespace::regnamespace, current_user)
+         from c where oid = root and not has_schema_privilege(relnamespace, 'create')",
         with_tables(sql, tables.iter().copied())
     );
     sql.texts(&query).await

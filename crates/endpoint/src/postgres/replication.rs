@@ -57,6 +57,16 @@ impl Capture for Replication {
     async fn changes(&self, name: &str, tables: &[Table], from: Option<&Cursor>) -> Result<Changes> {
         let (sql, publication) = (&self.0, slot(name));
         let decoder = Decoder::new(tables, sql.text("select current_schema()").await?, sql.clock().await?);
+        let paths = sql.engine.strings(&Vec::from_iter(tables.iter().map(|table| sql.engine.path(table))));
+        let unpublished = format!(
+            "select relid from unnest(array[{paths}]::regclass[]) as relid where relid not in
+               (select prrelid from pg_publication_rel join pg_publication p on p.oid = prpubid where pubname = '{publication}')"
+        );
+        if let Some(table) = sql.texts(&unpublished).await?.first() {
+            return Err(Error::failed(format!("{table} has been replaced, or taken out of the job's publication"))
+                .at(sql.name())
+                .hint("end the job with `cartage table abandon`, and copy again with --overwrite"));
+        }
         let mut wire = sql.in_time(connect(sql, true)).await?;
         let (slot, mark) = match from {
             Some(Cursor { mark, .. }) => {
@@ -125,6 +135,12 @@ impl Capture for Replication {
             tokio::time::sleep(VISIBILITY_POLL).await;
         }
         Ok(())
+    }
+
+    async fn oldest_transaction(&self) -> Result<Option<String>> {
+        let query = "select format('process %s in the database %s', pid, datname) from pg_stat_activity
+                     where backend_xid is not null order by age(backend_xid) desc limit 1";
+        Ok(self.0.texts(query).await?.pop())
     }
 
     async fn read_at_once(&self, table: &Table) -> Result<(Snapshot, RowStream)> {

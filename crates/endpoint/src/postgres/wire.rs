@@ -1,6 +1,6 @@
 //! Messages to and from a server.
 
-use std::{io::Write, ops::Range};
+use std::{io::Write, ops::Range, time::Duration};
 
 use async_trait::async_trait;
 use bytes::{Buf, BytesMut};
@@ -15,6 +15,9 @@ use crate::{
 };
 
 const READ_BYTES: usize = 256 << 10;
+/// A server sends rows 8 KiB at a time, and pays for waking a reader that waits on each. So a long read lets them gather.
+const GATHERING_TIME: Duration = Duration::from_micros(500);
+const GATHERED_BYTES: usize = 12 << 10;
 const SEND_BYTES: usize = 256 << 10;
 const COPY_HEADER: &[u8] = b"PGCOPY\n\xff\r\n\0\0\0\0\0\0\0\0\0";
 const COPY_TRAILER: &[u8] = b"\xff\xff";
@@ -28,6 +31,7 @@ pub(crate) struct Wire {
     input: BytesMut,
     /// The length of the message that was last given out, and still lies at the start of `input`.
     given: usize,
+    last_read_bytes: usize,
 }
 
 pub(super) fn broken(error: impl std::fmt::Display) -> Error {
@@ -70,7 +74,7 @@ pub(super) fn complaint(body: &[u8]) -> Error {
 
 impl Wire {
     pub(super) fn new(socket: Box<dyn Socket>) -> Self {
-        Self { socket, input: BytesMut::new(), given: 0 }
+        Self { socket, input: BytesMut::new(), given: 0, last_read_bytes: 0 }
     }
 
     pub(super) async fn write(&mut self, bytes: &[u8]) -> Result<()> {
@@ -104,7 +108,8 @@ impl Wire {
     pub(super) async fn receive(&mut self) -> Result<(u8, &[u8])> {
         while !self.has_message() {
             self.input.reserve(READ_BYTES);
-            if self.socket.read_buf(&mut self.input).await.map_err(broken)? == 0 {
+            self.last_read_bytes = self.socket.read_buf(&mut self.input).await.map_err(broken)?;
+            if self.last_read_bytes == 0 {
                 return Err(broken("the server closed it"));
             }
         }
@@ -162,7 +167,7 @@ impl Connection for Wire {
     /// Each message is one row, already as [`Rows`] keeps it.
     async fn select(&mut self, query: &str, _: &[Column], sink: &mut Sink) -> Result<()> {
         self.ask(&format!("copy ({query}) to stdout (format binary)")).await?;
-        let mut header_bytes = COPY_HEADER.len();
+        let (mut header_bytes, mut is_long) = (COPY_HEADER.len(), false);
         loop {
             match self.receive().await? {
                 (b'd', body) => match body.get(std::mem::take(&mut header_bytes)..).unwrap_or_default() {
@@ -175,6 +180,10 @@ impl Connection for Wire {
             }
             if sink.rows.is_full() {
                 sink.pass_on().await?;
+                is_long = true;
+            }
+            if is_long && !self.has_message() && self.last_read_bytes < GATHERED_BYTES {
+                tokio::time::sleep(GATHERING_TIME).await;
             }
         }
     }

@@ -3,22 +3,32 @@
 //! The fence is triggers that refuse every write but cartage's own. So it covers open sessions, and outlasts any crash.
 
 use store::{
-    ErrorKind, Result,
+    Error, ErrorKind, Result,
     checksum::{Algorithm, Checksum},
 };
 
 use super::number;
-use crate::{Database, ForeignKey, Sql, Table};
+use crate::{Database, Endpoint, ForeignKey, Sql, Table, mysql, postgres};
 
 pub(crate) const FENCE: &str = "_cartage_fence";
 const REFUSAL: &str = "'cartage has fenced this table for a cutover: write to the new database'";
 
-/// A trigger's or a function's name is not the table's own, and is short.
-fn fence_name(table: &Table) -> String {
-    format!("{FENCE}_{}", &Checksum::of(Algorithm::Sha256, table.label().as_bytes()).hex()[..16])
-}
-
 impl Sql {
+    /// That of a function beside the table, or the start of those of its triggers.
+    fn fence_name(&self, table: &Table) -> String {
+        let name = format!("{FENCE}_{}", &Checksum::of(Algorithm::Sha256, table.label().as_bytes()).hex()[..16]);
+        if self.is_postgres() { self.engine.path_of(table.schema.as_deref(), &name) } else { name }
+    }
+
+    /// What keeps these tables from being fenced, each with its fix.
+    pub async fn check_fencing(&self, tables: &[&Table]) -> Result<Vec<String>> {
+        if self.is_postgres() {
+            postgres::preflight::fencing(self, tables).await
+        } else {
+            mysql::preflight::fencing(self).await
+        }
+    }
+
     /// A partition can be written directly, so each needs a trigger.
     async fn fenced_paths(&self, table: &Table) -> Result<Vec<String>> {
         let path = self.engine.path(table);
@@ -33,7 +43,7 @@ impl Sql {
     /// Waits a second or two for the transactions that have written to the table. It never holds one table while it waits
     /// for another, so it cannot deadlock with them.
     pub async fn fence(&self, table: &Table) -> Result<()> {
-        let (name, path) = (fence_name(table), self.engine.path(table));
+        let (name, path) = (self.fence_name(table), self.engine.path(table));
         let statements: Vec<_> = match self.is_postgres() {
             true => {
                 let function = format!(
@@ -77,7 +87,7 @@ impl Sql {
 
     /// Succeeds if there is no fence.
     pub async fn lift_fence(&self, table: &Table) -> Result<()> {
-        let name = fence_name(table);
+        let name = self.fence_name(table);
         if !self.is_postgres() {
             let drop_all = ["insert", "update", "delete"].map(|event| format!("drop trigger if exists {name}_{event}"));
             let is_fenced = format!(
@@ -89,7 +99,7 @@ impl Sql {
                 self.query(&drop_all.join(";")).await.map(drop)
             };
         }
-        if self.text(&format!("select to_regproc('{name}')")).await?.is_empty() {
+        if self.text(&format!("select to_regproc({})", self.engine.string(&name))).await?.is_empty() {
             return Ok(());
         }
         // Dropping a trigger waits for every reader, so it is made harmless first, and may then be left.
@@ -144,6 +154,46 @@ impl Sql {
             last => format!("alter table {path} auto_increment = {}", last + 1),
         };
         self.query(&statement).await.map(drop)
+    }
+
+    /// Moves each of this database's sequences up to the one of the same name in `source`. With `tables`, only those that
+    /// their defaults use. MySQL has none.
+    pub async fn carry_sequences(&self, source: &Self, tables: Option<&[&Table]>) -> Result<()> {
+        if !self.is_postgres() || !source.is_postgres() {
+            return Ok(());
+        }
+        let used = tables.map_or(String::new(), |tables| {
+            let paths = source.engine.strings(&Vec::from_iter(tables.iter().map(|table| source.engine.path(table))));
+            format!(
+                "and seqrelid in (select refobjid from pg_depend join pg_attrdef on classid = 'pg_attrdef'::regclass
+                                  and objid = pg_attrdef.oid where adrelid = any (array[{paths}]::regclass[]))"
+            )
+        });
+        let last = "case when has_sequence_privilege(seqrelid, 'select, usage') then pg_sequence_last_value(seqrelid)::text else '?' end";
+        let theirs = format!(
+            "select seqrelid::regclass, {last} from pg_sequence join pg_class c on c.oid = seqrelid where relpersistence <> 't' {used}"
+        );
+        let values: Vec<_> = source
+            .query(&theirs)
+            .await?
+            .iter()
+            .filter(|row| !row[1].is_empty())
+            .map(|row| format!("({})", self.engine.strings(row)))
+            .collect();
+        if values.is_empty() {
+            return Ok(());
+        }
+        let shared = format!(
+            "from (values {}) as theirs (name, last) join pg_sequence on seqrelid = to_regclass(name)",
+            values.join(", ")
+        );
+        if let Some(name) = self.texts(&format!("select name {shared} where last = '?'")).await?.first() {
+            return Err(Error::new(ErrorKind::Denied, format!("the sequence {name} may not be read"))
+                .at(source.name())
+                .hint("grant SELECT on it"));
+        }
+        let is_behind = "coalesce(sign(seqincrement) * (last::numeric - pg_sequence_last_value(seqrelid)) > 0, true)";
+        self.query(&format!("select setval(seqrelid, last::bigint) {shared} where {is_behind}")).await.map(drop)
     }
 
     /// Rows are written with foreign keys unchecked, since they come in any order. This names each key that rows break.

@@ -10,7 +10,13 @@ const MYSQL_LONGEST_VARCHAR: u32 = 1000;
 
 pub(super) fn design(engine: Engine, table: &Table, blueprint: &Blueprint) -> Design {
     let is_verbatim = blueprint.is_verbatim && blueprint.engine == engine;
-    let design = Design { steps: Vec::new(), left_out: blueprint.left_out.clone() };
+    let mut design = Design { steps: Vec::new(), left_out: blueprint.left_out.clone() };
+    let computed = table
+        .columns
+        .iter()
+        .filter(|column| column.native.is_generated)
+        .map(|it| format!("how {} is computed", it.name));
+    design.left_out.extend(computed.chain(blueprint.only_in_definitions.iter().cloned()).filter(|_| !is_verbatim));
     let mut designer = Designer { engine, table, blueprint, is_verbatim, path: engine.path(table), design };
     designer.table();
     designer.defaults();
@@ -96,13 +102,17 @@ impl Designer<'_> {
         }
     }
 
+    fn refers(&self, column: &Column) -> bool {
+        self.blueprint.foreign_keys.iter().any(|key| key.columns.contains(&column.name))
+    }
+
     fn definition(&self, column: &Column) -> String {
         let Native { declared, collation, .. } = &column.native;
         let kind = match self.is_postgres() {
             _ if self.is_same_engine() && !declared.is_empty() && collation.is_empty() => declared.clone(),
             _ if self.is_same_engine() && !declared.is_empty() => format!("{declared} collate {collation}"),
-            // Only integers can count, and no counter gets to where the two differ.
-            true if self.counts(column) && column.kind == Kind::Decimal => "bigint".into(),
+            // Only integers can count or refer to a counter, and none gets to where the two differ.
+            true if declared.starts_with("bigint") && (self.counts(column) || self.refers(column)) => "bigint".into(),
             true => postgres_type(column),
             false => mysql_type(column, self.indexed_characters(column)),
         };
@@ -141,9 +151,7 @@ impl Designer<'_> {
                 Meaning::Counter => None,
                 _ if self.is_same_engine() && self.is_postgres() => Some(expression.clone()),
                 Meaning::Literal(text) => constant(text),
-                Meaning::Now => {
-                    Some(if self.is_postgres() { "current_timestamp" } else { "current_timestamp(6)" }.into())
-                }
+                Meaning::Now => Some(format!("current_timestamp({})", column.scale.unwrap_or(6))),
                 Meaning::Other => None,
             };
             let alter = |expression| {
@@ -214,6 +222,7 @@ fn postgres_type(column: &Column) -> String {
         (Kind::Decimal, Some(digits), scale) => format!("numeric({digits}, {})", scale.unwrap_or_default()),
         (Kind::Decimal, ..) => "numeric".into(),
         (Kind::Text, Some(length @ 1..), _) => format!("varchar({length})"),
+        (kind @ (Kind::Time | Kind::Timestamp | Kind::Instant), _, Some(scale)) => format!("{kind}({scale})"),
         (Kind::Float64, ..) => "double precision".into(),
         (Kind::Bytes, ..) => "bytea".into(),
         (Kind::Json, ..) => "jsonb".into(),
@@ -233,9 +242,9 @@ fn mysql_type(column: &Column, indexed_characters: Option<usize>) -> String {
         (Kind::Bytes, _) => short.map_or("longblob".into(), |length| format!("varbinary({length})")),
         (Kind::Float32, _) => "float".into(),
         (Kind::Uuid, _) => format!("char(36) {EXACT}"),
-        (Kind::Time, _) => "time(6)".into(),
+        (Kind::Time, _) => format!("time({})", column.scale.unwrap_or(6)),
         // MySQL's own TIMESTAMP ends in 2038.
-        (Kind::Timestamp | Kind::Instant, _) => "datetime(6)".into(),
+        (Kind::Timestamp | Kind::Instant, _) => format!("datetime({})", column.scale.unwrap_or(6)),
         (kind, _) => kind.to_string(),
     }
 }

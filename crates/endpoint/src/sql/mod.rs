@@ -278,7 +278,9 @@ impl Database for Sql {
     }
 
     async fn perform(&self, step: &Step) -> Result<()> {
-        self.query(&step.statement)
+        // Rows arrive in the order of their key, so workers would only add their own cost to building it.
+        let alone = if step.phase == Phase::Key { "set local max_parallel_maintenance_workers = 0; " } else { "" };
+        self.query(&[alone, &step.statement].concat())
             .await
             .map(drop)
             .or_else(|error| if error.is(ErrorKind::Changed) { Ok(()) } else { Err(error) })

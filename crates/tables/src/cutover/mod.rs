@@ -20,7 +20,7 @@ use crate::{
     CopyOptions, Mend, Outcome, Plan, Purpose, Route, TableJob,
     copy::Loaded,
     link::Link,
-    plan::{Planned, read_json, write_json},
+    plan::{Planned, read_json, refuse_if_any, write_json},
 };
 
 const FILE: &str = "cutover.json";
@@ -68,6 +68,8 @@ pub struct CutoverOptions {
     pub is_reversed: bool,
     /// The longest that the source may be fenced before the cutover gives up.
     pub max_fence: Duration,
+    /// Tables that were made after the job began, and that it need not have.
+    pub left_out: Vec<String>,
     pub interrupt: CancellationToken,
 }
 
@@ -179,8 +181,27 @@ impl Cutover<'_> {
         self.job.folder.delete(FILE).await
     }
 
-    async fn await_backfill(&self) -> Result<()> {
-        for polls in 0.. {
+    /// A job about a whole database must not leave a table behind unasked.
+    async fn refuse_new_tables(&self) -> Result<()> {
+        let (job, plan) = (self.job, self.job.plan().await?);
+        if !job.route.tables.is_empty() || job.copying().is_some_and(|options| options.is_reverse) {
+            return Ok(());
+        }
+        let is_known =
+            |label: &String| self.options.left_out.contains(label) || plan.tables.iter().any(|it| it.source == *label);
+        match job.route.source().list().await?.into_iter().find(|label| (job.route.admits)(label) && !is_known(label)) {
+            Some(label) => {
+                Err(Error::failed(format!("the table {label} was made after the job began, and is not in the target"))
+                    .hint("copy it in a job of its own, and name it here with --leave-out"))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// Returns the tables, once the target has all their rows as they now are.
+    async fn await_backfill(&self) -> Result<Vec<Link>> {
+        let mut polls = 0;
+        loop {
             if let Some(loaded) = Loaded::read(&*self.job.folder).await?.filter(|loaded| loaded.is_indexed) {
                 let (state, plan) = (self.job.retry.run(|| self.job.follower_state()).await?, self.job.plan().await?);
                 let links = self.job.retry.run(|| self.job.links_of(&plan.tables)).await?;
@@ -191,13 +212,13 @@ impl Cutover<'_> {
                     && state.repairs == loaded.repairs
                     && links.iter().enumerate().all(is_whole)
                 {
-                    break;
+                    return Ok(links);
                 }
             }
             (polls == 5).then(|| self.crew.say("waiting for the backfill and its indexes"));
+            polls += 1;
             tokio::time::sleep(POLL).await;
         }
-        Ok(())
     }
 
     async fn plan_reverse(&self, links: &[Link]) -> Result<Plan> {
@@ -262,10 +283,15 @@ impl Cutover<'_> {
     async fn check_and_fence(&self) -> Result<Instant> {
         let job = self.job;
         self.await_backfill().await?;
+        job.catch_up_on_designs().await?;
+        let links = self.await_backfill().await?;
+        self.refuse_new_tables().await?;
+        if let Some(sql) = job.source_database()?.sql() {
+            refuse_if_any(sql.check_fencing(&Vec::from_iter(links.iter().map(|link| &link.source))).await?, sql)?;
+        }
         let plan = job.plan().await?;
-        let links = job.links_of(&plan.tables).await?;
         let reverse_plan = if self.options.is_reversed { Some(self.plan_reverse(&links).await?) } else { None };
-        let mut watch = Watch::start(job, &links).await?;
+        let mut watch = job.amid_transactions(Watch::start(job, &links)).await?;
         self.catch_up(&mut watch).await?;
         self.crew.say("comparing every row, while writes go on");
         self.compare_all(&mut watch, &plan).await?;
@@ -331,8 +357,10 @@ impl Cutover<'_> {
             }
         }
         if job.links_of(&job.plan().await?.tables).await?.iter().zip(links).any(|(now, then)| now.shape != then.shape) {
-            return Err(Error::failed("a table was altered meanwhile").hint("cut over again"));
+            return Err(Error::failed("a table was altered, or its partitions changed, during the comparison")
+                .hint("cut over again"));
         }
+        self.refuse_new_tables().await?;
         for index in 0..links.len() {
             job.advance_counters(index).await?;
         }

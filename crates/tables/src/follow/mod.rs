@@ -26,6 +26,20 @@ const REPORT_INTERVAL: Duration = Duration::from_secs(1);
 const RETRY_DELAYS: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(10)];
 
 impl TableJob {
+    /// Runs something that waits for the source's open transactions, and says which if that takes long.
+    pub(crate) async fn amid_transactions<T>(&self, work: impl Future<Output = Result<T>>) -> Result<T> {
+        let (capture, mut work, mut patience) = (self.capture()?, std::pin::pin!(work), 2 * REPORT_INTERVAL);
+        loop {
+            if let Ok(done) = tokio::time::timeout(patience, &mut work).await {
+                return done;
+            }
+            if let Ok(Some(oldest)) = capture.oldest_transaction().await {
+                self.governor.pacer.warn(&format!("waiting for a transaction to end: {oldest}"));
+            }
+            patience *= 2;
+        }
+    }
+
     /// Changes are kept from before the first row is read.
     pub(crate) async fn begin_following(&self) -> Result<()> {
         let (plan, capture, options) =

@@ -198,7 +198,7 @@ impl<'a> Session<'a> {
         let ignores_deletes = self.job.copying().is_some_and(|options| options.ignore_deletes);
         match event {
             Event::Begin(transaction, time) => {
-                self.state.current_at = time.max(self.state.current_at);
+                self.state.current_at = time;
                 self.unseen.push(self.open.insert(transaction).clone());
                 self.dirty_since.get_or_insert_with(Instant::now);
             }

@@ -127,7 +127,10 @@ impl Link {
 
     fn put(&self, row: Row<'_>, out: &mut Rows) -> Result<(), String> {
         if let Some(name) = self.strays(Side::Source, row).first() {
-            return Err(format!("the attribute {name:.60} fits no column of the target"));
+            return Err(match self.source.position(name) {
+                Some(index) => format!("{name} is not exactly a value of type {}", self.source.columns[index].kind),
+                None => format!("the target has no column for the attribute {name:.60}"),
+            });
         }
         out.begin_row(self.target.columns.len());
         for ((from, to), cell) in self.source.columns.iter().zip(&self.target.columns[..self.shared]).zip(row.cells()) {

@@ -110,8 +110,9 @@ impl Pairing<'_> {
     fn pair(mut self) -> Result<Link> {
         let rules = self.resolve_rules()?;
         let columns = self.source.columns.iter().map(|it| (&it.name, &it.native.declared, it.native.position));
-        let shape =
-            xxhash_rust::xxh3::xxh3_64(json!([Vec::from_iter(columns), self.source.key, rules]).to_string().as_bytes());
+        let shape = xxhash_rust::xxh3::xxh3_64(
+            json!([Vec::from_iter(columns), self.source.key, self.source.storage, rules]).to_string().as_bytes(),
+        );
         let takes_any = self.target.is_flexible || self.target.columns.is_empty();
         if self.source.is_flexible && !takes_any {
             self.adopt_target(&rules);

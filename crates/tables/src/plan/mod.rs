@@ -8,6 +8,7 @@ mod survey;
 use endpoint::{Column, Design, Table};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use store::{Condition, Error, Result, Store, proven};
+pub(crate) use survey::refuse_if_any;
 
 use crate::{
     Mend, Purpose, Remark, TableJob,
@@ -138,6 +139,9 @@ impl TableJob {
         if self.route.source().engine() == endpoint::Engine::Files && source.label() != planned.source {
             // Files are found by their table's label.
             (source.schema, source.name) = (None, planned.source.clone());
+        }
+        if !self.is_following() {
+            source.storage.clear();
         }
         let (target_endpoint, is_written) =
             (&*self.route.target, !matches!(self.purpose, Purpose::Diff(Mend::Nothing)));

@@ -1,9 +1,9 @@
 //! What is done to both sides before the first row, and undone after the last.
 
-use endpoint::{Database, Phase};
+use endpoint::{Database, Engine, Phase, Step};
 use store::{ErrorKind, Result};
 
-use super::Plan;
+use super::{Plan, Planned};
 use crate::{Remark, TableJob};
 
 impl TableJob {
@@ -37,14 +37,54 @@ impl TableJob {
                 dump.open(&self.link(index).await?.target).await?;
             }
         }
-        if options.follow { self.begin_following().await } else { Ok(()) }
+        if options.follow { self.amid_transactions(self.begin_following()).await } else { Ok(()) }
     }
 
     /// Performs the steps of one phase, if the job makes the table.
     pub(crate) async fn build(&self, index: usize, phase: Phase) -> Result<()> {
-        let (plan, mut remarks) = (self.plan().await?, Vec::new());
-        let planned = &plan.tables[index];
-        for step in planned.design.iter().flat_map(|design| &design.steps).filter(|step| step.phase == phase) {
+        let plan = self.plan().await?;
+        let steps =
+            plan.tables[index].design.iter().flat_map(|design| &design.steps).filter(|step| step.phase == phase);
+        self.perform(&plan.tables[index], steps.collect(), &format!("{index}-{phase:?}")).await
+    }
+
+    /// Gives the tables that the job made the defaults, indexes and constraints that the source's have gained since.
+    pub(crate) async fn catch_up_on_designs(&self) -> Result<()> {
+        let mut plan = Plan::clone(&*self.plan().await?);
+        let sides = plan.tables.iter().zip(self.describe(&plan.tables).await?);
+        let (blank, actual): (Vec<_>, Vec<_>) =
+            sides.map(|(planned, (from, to))| Ok((self.pair(planned, from, None)?, to))).collect::<Result<_>>()?;
+        for (index, link) in blank.iter().enumerate().filter(|(_, link)| link.target.engine != Engine::Dynamo) {
+            let Some(known) = plan.tables[index].design.clone() else { continue };
+            let mut now = self.database()?.design(&link.target, &self.blueprint(&plan, index, &blank).await?).await?;
+            now.steps.retain(|step| {
+                step.phase != Phase::Key && known.steps.iter().all(|old| old.statement != step.statement)
+            });
+            now.left_out.retain(|what| !known.left_out.contains(what));
+            let is_lax = |name: &str| {
+                actual[index].iter().flat_map(|table| &table.columns).any(|it| it.name == name && !it.is_required)
+            };
+            let lax = link.target.columns.iter().filter(|column| column.is_required && is_lax(&column.name));
+            now.left_out.extend(lax.map(|column| format!("that {} may not be NULL", column.name)));
+            let early = [Phase::BeforeRows, Phase::Indexes]
+                .into_iter()
+                .flat_map(|phase| now.steps.iter().filter(move |step| step.phase == phase));
+            self.perform(&plan.tables[index], early.collect(), &format!("{index}-{}", known.steps.len())).await?;
+            Remark::keep(
+                &*self.folder,
+                &format!("{index}-later"),
+                now.left_out.iter().map(|what| Remark::left_out(&link.name, what)).collect(),
+            )
+            .await?;
+            plan.tables[index].design.iter_mut().for_each(|design| design.steps.append(&mut now.steps));
+        }
+        plan.write(&*self.folder).await.map(|()| drop(self.adopt(plan)))
+    }
+
+    /// The optional steps that fail are kept as remarks, under `name`.
+    async fn perform(&self, planned: &Planned, steps: Vec<&Step>, name: &str) -> Result<()> {
+        let mut remarks = Vec::new();
+        for step in steps {
             let database = self.database()?;
             match (self.retry.run(|| database.perform(step)).await, &step.optional) {
                 (Err(error), Some(what))
@@ -60,13 +100,18 @@ impl TableJob {
                 }
             }
         }
-        Remark::keep(&*self.folder, &format!("{index}-{phase:?}"), remarks).await
+        Remark::keep(&*self.folder, name, remarks).await
     }
 
     /// Moves each counter of the target past the source's, and past every row.
     pub(crate) async fn advance_counters(&self, index: usize) -> Result<()> {
         let (Some(sql), link) = (self.target_sql(), self.link(index).await?) else { return Ok(()) };
         let source = self.route.source().database().and_then(Database::sql);
+        if let Some(source) = source {
+            // A whole database also has sequences that only its application uses.
+            let is_whole = index == 0 && self.route.tables.is_empty();
+            sql.carry_sequences(source, (!is_whole).then_some(&[&link.source])).await?;
+        }
         for (from, to) in link.source.columns.iter().zip(&link.target.columns).filter(|(_, to)| to.native.is_counter) {
             let used = match source.filter(|_| from.native.is_counter) {
                 Some(source) => Some(source.counter(&link.source, &from.name).await?),
@@ -81,8 +126,7 @@ impl TableJob {
     pub(crate) async fn check_foreign_keys(&self, index: usize) -> Result<()> {
         self.build(index, Phase::Validation).await?;
         let (link, is_made) = (self.link(index).await?, self.plan().await?.tables[index].design.is_some());
-        let Some(sql) = self.target_sql().filter(|_| !is_made || link.target.engine != endpoint::Engine::Postgres)
-        else {
+        let Some(sql) = self.target_sql().filter(|_| !is_made || link.target.engine != Engine::Postgres) else {
             return Ok(());
         };
         let remark = |text| Remark { table: link.name.clone(), text, is_problem: true };

@@ -9,7 +9,7 @@ use crate::{CopyOptions, Mend, Purpose, Remark, TableJob, link::Link};
 
 const EXPORT_LIFE: jiff::SignedDuration = jiff::SignedDuration::from_hours(23);
 
-fn refuse_if_any(missing: Vec<String>, endpoint: &dyn Endpoint) -> Result<()> {
+pub(crate) fn refuse_if_any(missing: Vec<String>, endpoint: &dyn Endpoint) -> Result<()> {
     match missing.len() {
         0 => Ok(()),
         1 => Err(Error::usage(missing.concat()).at(endpoint.name())),
@@ -192,7 +192,7 @@ impl TableJob {
     }
 
     /// The source's, in the target's names.
-    async fn blueprint(&self, plan: &Plan, index: usize, links: &[Link]) -> Result<Blueprint> {
+    pub(super) async fn blueprint(&self, plan: &Plan, index: usize, links: &[Link]) -> Result<Blueprint> {
         let (link, rules) = (&links[index], self.rules(&plan.tables[index]));
         let Some(database) = self.route.source().database() else { return Ok(Blueprint::default()) };
         let mut blueprint = database.blueprint(&link.source).await?;

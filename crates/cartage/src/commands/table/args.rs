@@ -10,7 +10,7 @@ use crate::{options::LocationParser, session::SessionArgs, units::parse_duration
 #[derive(Clone, clap::Args)]
 pub struct TableArgs {
     /// The source and then the target. Several sources are one table: a database wins over files, and later files over earlier
-    #[arg(value_name = "ENDPOINT", required = true, num_args = 2.., value_parser = AddressParser)]
+    #[arg(value_name = "ENDPOINT", required = true, value_parser = AddressParser)]
     pub endpoints: Vec<Address>,
     /// Take this table [default: all]
     #[arg(long, value_name = "NAME")]

@@ -22,6 +22,7 @@ use crate::{
 };
 
 const POLL: Duration = Duration::from_millis(50);
+const UNLIFTED: &str = "If you stopped DynamoDB's writers for a cutover, let them go on: cartage cannot.";
 const COMPARISON: &str = "comparison/";
 
 #[derive(clap::Args)]
@@ -34,6 +35,9 @@ pub struct Args {
     /// Lift the fence and give up if the last checks take longer than this
     #[arg(long, value_name = "TIME", default_value = "30s", value_parser = parse_duration)]
     max_fence: Duration,
+    /// Go ahead without this table, which was made after the job began
+    #[arg(long, value_name = "TABLE")]
+    leave_out: Vec<String>,
     /// For DynamoDB, which cartage cannot fence: your word that nothing writes to it any more
     #[arg(long, conflicts_with = "fence_command")]
     source_idle: bool,
@@ -63,6 +67,18 @@ struct Remembered {
 }
 
 impl Remembered {
+    fn is_from_dynamo(&self) -> bool {
+        self.found.status.spec.sources.last().is_some_and(|source| source.starts_with("dynamodb://"))
+    }
+
+    fn reverse_location(&self) -> Result<Location> {
+        format!("{}-reverse", self.found.location.to_string().trim_end_matches('/')).parse()
+    }
+
+    async fn open_reverse(&self, job: &JobArgs) -> Result<Arc<dyn Store>> {
+        job.job_store.access(Default::default(), &Default::default()).open(&self.reverse_location()?).await
+    }
+
     async fn open(job: &JobArgs, output: &Output) -> Result<Self> {
         let found = job.open().await?;
         let command = replay::command_for(found.status.command.as_ref(), found.location.clone(), Role::User)?;
@@ -93,14 +109,6 @@ struct Hands<'a> {
 }
 
 impl Hands<'_> {
-    fn reverse_location(&self) -> Result<Location> {
-        format!("{}-reverse", self.copy.found.location.to_string().trim_end_matches('/')).parse()
-    }
-
-    async fn open_reverse(&self) -> Result<Arc<dyn Store>> {
-        self.args.job.job_store.access(Default::default(), &Default::default()).open(&self.reverse_location()?).await
-    }
-
     /// Returns whether it has finished.
     async fn keep_running(&self, location: &Location, folder: &Arc<dyn Store>) -> Result<bool> {
         let status = Status::read(folder.clone())
@@ -159,6 +167,7 @@ impl Crew for Hands<'_> {
 
     async fn set_fence(&self, is_up: bool) -> Result<()> {
         let Some(command) = (if is_up { &self.args.fence_command } else { &self.args.lift_command }) else {
+            (!is_up).then(|| self.output.note(UNLIFTED));
             return Ok(());
         };
         let mut shell = tokio::process::Command::new("sh");
@@ -169,8 +178,11 @@ impl Crew for Hands<'_> {
     }
 
     async fn reverse_folder(&self) -> Result<Arc<dyn Store>> {
-        let (folder, mut args, mut command) =
-            (self.open_reverse().await?, self.copy.args.clone(), self.copy.found.status.command.clone());
+        let (folder, mut args, mut command) = (
+            self.copy.open_reverse(&self.args.job).await?,
+            self.copy.args.clone(),
+            self.copy.found.status.command.clone(),
+        );
         args.tables.reversed += 1;
         for command in command.iter_mut() {
             command.arguments.insert(
@@ -189,7 +201,7 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     if !copy.work.is_following() {
         return Err(Error::usage("the job does not follow its source").hint("copy with --follow"));
     }
-    let is_dynamo = status.spec.sources.last().is_some_and(|source| source.starts_with("dynamodb://"));
+    let is_dynamo = copy.is_from_dynamo();
     if is_dynamo != (args.source_idle || args.fence_command.is_some()) && matches!(stage, None | Some(Stage::Fencing)) {
         return Err(match is_dynamo {
             true => Error::usage("cartage cannot fence DynamoDB")
@@ -204,12 +216,17 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
     let (hands, interrupt) =
         (Hands { args: &args, copy: &copy, comparison: open().await?.into(), output }, copy.options.interrupt.clone());
     watch_signals(interrupt.clone())?;
-    let options = CutoverOptions { is_reversed: !args.no_reverse, max_fence: args.max_fence, interrupt };
+    let options = CutoverOptions {
+        is_reversed: !args.no_reverse,
+        max_fence: args.max_fence,
+        left_out: args.leave_out.clone(),
+        interrupt,
+    };
     let cutover = Cutover { job: &copy.work, crew: &hands, options };
 
     if stage == Some(Stage::Fencing) {
         cutover.roll_back().await?;
-        hands.say("an earlier cutover may have left its fence up, and that is now lifted");
+        hands.say("an earlier cutover was cut short, and has been undone");
     }
     hands.keep_running(location, folder).await?;
     let fenced = {
@@ -225,9 +242,9 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
         tokio::time::sleep(POLL).await;
     }
     let is_reversed = Stage::read(&**folder).await? == Some(Stage::Committed { is_reversed: true });
-    let reverse = Some(hands.reverse_location()?).filter(|_| is_reversed);
+    let reverse = Some(copy.reverse_location()?).filter(|_| is_reversed);
     if let Some(location) = &reverse {
-        hands.keep_running(location, &hands.open_reverse().await?).await?;
+        hands.keep_running(location, &copy.open_reverse(&args.job).await?).await?;
         hands.say(&format!(
             "To go back: `cartage table cutover {0}`. To stay: `cartage table abandon {0}`.",
             job_folders::name_of(location)
@@ -246,7 +263,18 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
 }
 
 pub async fn abandon(args: AbandonArgs, output: &Output) -> Result<Exit> {
-    let Remembered { work, found: Found { location, mut status }, .. } = Remembered::open(&args.job, output).await?;
+    let copy = Remembered::open(&args.job, output).await?;
+    let (stage, reverse) =
+        (Stage::read(&*copy.found.status.folder).await?, Status::read(copy.open_reverse(&args.job).await?).await?);
+    if args.lift_fence && stage != Some(Stage::Fencing) && reverse.is_some_and(|reverse| !reverse.is_finished()) {
+        let name = job_folders::name_of(&copy.reverse_location()?);
+        return Err(Error::usage(format!("{name} still writes to the old source"))
+            .hint(format!("end it first, with `cartage table abandon {name}`")));
+    }
+    if stage == Some(Stage::Fencing) && copy.is_from_dynamo() {
+        output.note(UNLIFTED);
+    }
+    let Remembered { work, found: Found { location, mut status }, .. } = copy;
     if job::runner_of(&*status.folder.beneath(COMPARISON)).await?.is_some() {
         return Err(Error::failed("a cutover of the job is running").hint("interrupt it first"));
     }

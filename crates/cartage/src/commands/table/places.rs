@@ -98,6 +98,9 @@ impl TableArgs {
 
     pub async fn route(&self, is_written: bool) -> Result<Route> {
         let ((from, to), last) = (self.accesses()?, self.endpoints.len() - 1);
+        if last == 0 {
+            return Err(Error::usage("name a source and a target"));
+        }
         if self.session.filters.has_times() {
             return Err(
                 Error::usage("--older and --newer are for objects").hint("choose rows with a filter in a mapping file")

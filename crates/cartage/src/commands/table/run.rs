@@ -1,5 +1,7 @@
 //! `copy` and `diff`.
 
+use std::time::Duration;
+
 use endpoint::DatabaseUrl;
 use job::{Job, Spec, Standing, Status, pace::Direction};
 use serde_json::json;
@@ -117,12 +119,18 @@ async fn run(
         return Ok(exit);
     }
     let mut running = Running::open(&session, &route, false).await?;
-    if work.is_following() && !output.quiet {
+    let announce = async {
+        while !super::is_begun(&*route.folder).await {
+            tokio::time::sleep(Duration::from_millis(500)).await;
+        }
         output
             .note(&format!("following until `cartage table cutover {0}`, or `cartage table abandon {0}`", route.name));
-    }
+        std::future::pending().await
+    };
+    let is_announced = work.is_following() && !output.quiet;
     let (options, progress) = (running.options.clone(), running.options.progress.clone());
-    let conclusion = match progress::show_while(output, || progress.read(), running.job.run(work, options)).await {
+    let run = progress::show_while(output, || progress.read(), running.job.run(work, options));
+    let conclusion = match tokio::select! { report = run => report, never = announce, if is_announced => never } {
         Ok(report) => results::conclude(&running.job, &route.name, report, is_diff, output).await,
         Err(error) => Err(error),
     };

@@ -120,3 +120,33 @@ fn a_lossy_mapping_is_not_reversed() {
     world.run("table cutover job").exits(2).says("--no-reverse");
     world.run("table cutover job --no-reverse").gives(0, "same=3");
 }
+
+#[test]
+fn what_the_source_gained_meanwhile_is_carried_over_or_named() {
+    let source = postgres(
+        "create sequence s; select setval('s', 500); create table t (id int primary key, no text default 'N' || nextval('s')); insert into t values (1)",
+    );
+    let (world, target) = (World::new(), Database::on(Service::Postgres));
+    let (_running, _reverse) = (follow(&world, &format!("{source} {target}")), Reverse(&world, "job-reverse"));
+    target.run("alter table t add x int");
+    source.run("alter table t add x int not null default 7; create unique index on t (no); create table late (id int primary key)");
+    world.run("table cutover job").exits(1).says("late was made after the job began");
+    world.run("table cutover job --leave-out late").exits(0).says("that x may not be NULL");
+    assert_eq!(target.run("insert into t values (2) returning no, x"), "N502\t7");
+    assert!(target.try_run("insert into t values (3, 'N502')").is_err());
+    world.run("table abandon job --lift-fence").exits(2).says("still writes to the old source");
+}
+
+#[test]
+fn a_usual_mysql_schema_keeps_its_foreign_keys_and_takes_the_new_rows_back() {
+    let source = mysql(
+        "create table a (id bigint unsigned auto_increment primary key, at timestamp default now() on update now());
+         create table b (id int primary key, a bigint unsigned, foreign key (a) references a (id))",
+    );
+    let (world, target) = (World::new(), Database::on(Service::Postgres));
+    let (_running, _reverse) = (follow(&world, &format!("{source} {target}")), Reverse(&world, "job-reverse"));
+    world.run("table cutover job").exits(0).says("that at is set on every update");
+    assert!(target.try_run("insert into b values (1, 1)").is_err());
+    target.run("insert into a default values");
+    await_rows(&source, "select count(*) from a", "1");
+}

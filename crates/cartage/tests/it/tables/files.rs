@@ -9,6 +9,7 @@ fn a_csv_as_people_save_it_gives_the_same_rows_or_names_its_fault() {
     let spellings = [
         "id,paid_on,amount,note\n1,2024-03-25,1.50,a;b\n2,,20,\"\"\n",
         "\u{feff}Payments;;;\r\n\r\nID;Paid On;Amount;NOTE;\r\n1;25.03.2024;1.5;\"a;b\";\r\n;;;;\r\n2;;2e1;\"\";\r\n",
+        "id, paid_on, amount, note\n1, 2024-03-25, 1.5, a;b\n2, , 20, \"\"\n",
         "Exported on 1 April, by the bank\nnote\tid\tpaid_on\tamount\na;b\t 1 \t3/25/2024\t1.5\n\"\"\t2\t\"\"\t20",
     ];
     for text in spellings {

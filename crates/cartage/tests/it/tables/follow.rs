@@ -131,11 +131,15 @@ fn lag_shows_in_the_status_the_metrics_and_the_dashboard_and_grows_while_it_is_h
 #[test]
 fn the_preflight_names_all_that_is_missing_and_changes_nothing() {
     let (world, target) = (World::new(), Database::on(Service::Postgres));
-    let source = postgres("create table bag (a int); create table t (id int primary key)");
+    let source = postgres(
+        "create table bag (a int); create table t (id int primary key deferrable); create table log (a int) partition by list (a)",
+    );
     source.run(&format!("create role {0} login password 'pw'; grant select on bag, t to {0}", source.name));
     let as_user = |source: &Database| source.to_string().replace("root@", &format!("{}:pw@", source.name));
     let run = world.run(&format!("table copy {} {target} --follow", as_user(&source))).exits(2).hides(":pw@");
-    run.says("REPLICATION")
+    run.says("NOT DEFERRABLE")
+        .says("log is partitioned")
+        .says("REPLICATION")
         .says("GRANT CREATE ON DATABASE")
         .says("only the owner of t")
         .says("ALTER TABLE bag REPLICA IDENTITY FULL");
@@ -164,4 +168,33 @@ fn a_slot_that_was_dropped_stops_it_and_is_never_skipped_over() {
         source.try_run("select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()").is_ok()
     });
     world.run("resume job").exits(3).says("is gone");
+}
+
+#[test]
+fn changes_that_no_stream_shows_are_made_up_for() {
+    let source = postgres(
+        "create type mood as enum ('a'); create table t (id int primary key, v int, m mood) partition by range (id);
+         create table low partition of t for values from (0) to (10); insert into t values (1, 1, 'a');
+         create table high (like t including all); insert into high values (11, 1, 'a')",
+    );
+    let (world, target) = (World::new(), postgres("create table t (id int primary key, v int, m text)"));
+    let running = follow(&world, &format!("{source} {target} --table t"));
+    await_rows(&target, ROWS, "1\t1\ta");
+    source.run("alter table t attach partition high for values from (10) to (20); truncate low");
+    await_rows(&target, ROWS, "11\t1\ta");
+    source.run("alter table t alter v type int using v * 100; alter type mood rename value 'a' to 'b'");
+    await_rows(&target, ROWS, "11\t100\tb");
+    source.run("drop table t; create table t (id int primary key, v int, m mood)");
+    running.finish().exits(3).says("has been replaced");
+
+    let (world, source, other, target) =
+        (World::new(), filled(Service::Mysql, 1), filled(Service::Mysql, 1), Database::on(Service::Mysql));
+    let running = follow(&world, &format!("{source} {target}"));
+    other.run(&format!("xa start '{0}'; delete from t; xa end '{0}'; xa prepare '{0}'; xa commit '{0}'", other.name));
+    source.run("update t set v = 'plain'");
+    await_rows(&target, ROWS, "1\tplain");
+    assert!(!running.has_said("gone over again"));
+    source
+        .run("create view seen as select * from t; set binlog_format = statement; update seen set v = 'by statement'");
+    await_rows(&target, ROWS, "1\tby statement");
 }
