@@ -74,7 +74,11 @@ impl Feed {
 
     /// A batch, which may be empty. After an error the feed is spoilt.
     pub async fn next(&mut self, governor: &Governor) -> Result<Rows> {
-        let ((most_rows, most_bytes), Some(split)) = (governor.batch(self.row_bytes), self.splits.front_mut()) else {
+        self.take(governor.batch(self.row_bytes)).await
+    }
+
+    async fn take(&mut self, (most_rows, most_bytes): (u64, u64)) -> Result<Rows> {
+        let Some(split) = self.splits.front_mut() else {
             return Ok(Rows::default());
         };
         let is_by_query = matches!(split, Split::Range { .. } | Split::Segment { .. });
@@ -120,10 +124,12 @@ impl Feed {
         governor.pace(&format!("{} {}", self.is_metered, self.table.name), sample).await
     }
 
-    /// The next batch that has rows, for a reader that holds no transaction open.
+    /// The next batch that has rows, for a reader that commits nothing in between.
     pub async fn next_paced(&mut self, governor: &Governor) -> Result<Option<Rows>> {
         while !self.is_over() {
-            let rows = self.next(governor).await?;
+            let (most_rows, most_bytes) = governor.batch(self.row_bytes);
+            // Nothing is gained by gathering the blocks of a file.
+            let rows = self.take((most_rows, if self.endpoint.database().is_some() { most_bytes } else { 1 })).await?;
             self.pace(governor).await?;
             if !rows.is_empty() {
                 return Ok(Some(rows));

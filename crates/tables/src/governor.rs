@@ -14,7 +14,7 @@ use tokio::{
 
 use crate::{Route, Tuning};
 
-const BATCH_BYTES: std::ops::RangeInclusive<u64> = 32 << 10..=8 << 20;
+const BATCH_BYTES: std::ops::RangeInclusive<u64> = 32 << 10..=4 << 20;
 /// A follower waits for the batches that are under way, so this is also what they add to its lag.
 const BATCH_TIME: Duration = Duration::from_millis(300);
 /// A source is strained if a byte takes this many times as long to read as it did at best.
@@ -164,12 +164,12 @@ mod tests {
         run(&mut effort, 1e8, 0, 2);
         assert_eq!((effort.batch_bytes, effort.lanes), (128 << 10, 1));
         run(&mut effort, 1e8, 0, 20);
-        assert_eq!((effort.batch_bytes, effort.lanes, effort.rest), (8 << 20, 4, Duration::ZERO));
+        assert_eq!((effort.batch_bytes, effort.lanes, effort.rest), (4 << 20, 4, Duration::ZERO));
         run(&mut effort, 2e6, 0, 2);
-        assert!(effort.rest > Duration::from_secs(4) && effort.batch_bytes == 2 << 20);
+        assert!(effort.rest > Duration::from_secs(2) && effort.batch_bytes == 1 << 20);
         run(&mut effort, 1e8, 0, 20);
-        assert_eq!((effort.batch_bytes, effort.rest), (8 << 20, Duration::ZERO));
+        assert_eq!((effort.batch_bytes, effort.rest), (4 << 20, Duration::ZERO));
         run(&mut effort, 1e8, 1, 1);
-        assert!(!effort.rest.is_zero() && effort.batch_bytes == 4 << 20);
+        assert!(!effort.rest.is_zero() && effort.batch_bytes == 2 << 20);
     }
 }

@@ -37,7 +37,7 @@ pub(crate) fn mysql(folder: &Path, port: u16) -> Command {
     let start = "mysqld --no-defaults --user=root --datadir=$PWD/data";
     let script = format!(
         "{start} --initialize-insecure && exec {start} --bind-address=127.0.0.1 --port={port} --socket=$PWD/socket --mysqlx=OFF \
-         --gtid-mode=ON --enforce-gtid-consistency=ON --default-time-zone=+08:00 --max-connections=300 \
+         --gtid-mode=ON --enforce-gtid-consistency=ON --default-time-zone=+08:00 --max-connections=300 --loose-default-authentication-plugin=mysql_native_password \
          --ssl-ca=$PWD/ca.pem --ssl-cert=$PWD/server.pem --ssl-key=$PWD/key.pem"
     );
     let mut command = isolated("sh", folder);

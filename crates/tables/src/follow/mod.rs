@@ -87,6 +87,8 @@ impl TableJob {
                 match Session::run(self, task, &standing, &mut reported, until).await {
                     Ok(Some(next)) => return Ok(next),
                     Ok(None) => {}
+                    // A cutover has ended it, or another process went on for a while.
+                    Err(error) if error.is(ErrorKind::Changed) => tokio::time::sleep(RETRY_DELAYS[0]).await,
                     Err(error)
                         if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Throttled | ErrorKind::Corrupt) =>
                     {

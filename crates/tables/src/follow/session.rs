@@ -10,7 +10,7 @@ use std::{
 use endpoint::{Capture, Changes, Cursor, Event, Split, Transaction};
 use job::{Commit, Next, Receipt, Task};
 use parking_lot::Mutex;
-use store::{Error, Observer, Result};
+use store::{Error, ErrorKind, Observer, Result};
 use tokio::time::{Instant, sleep_until};
 
 use super::{
@@ -243,7 +243,10 @@ impl<'a> Session<'a> {
         if self.pass.is_none() {
             let (pass, stored) = self.job.take_state().await?;
             if stored.is_none_or(|stored| stored.turn != self.state.turn) {
-                return Err(Error::transient("the job's place in the stream was moved by another process"));
+                return Err(Error::new(
+                    ErrorKind::Changed,
+                    "the job's place in the stream was moved by another process",
+                ));
             }
             self.pass = Some(pass);
         }

@@ -9,13 +9,16 @@ use crate::measure::Bench;
 
 const ROWS: u64 = 2_000_000;
 
-/// A table's name, its columns in PostgreSQL and in MySQL, how many rows of the benchmark's one of its own stands for, and
-/// the query that fills it from a series `g`.
 struct Workload {
     name: &'static str,
+    /// In PostgreSQL and in MySQL.
     columns: [String; 2],
+    /// It has this many times fewer rows.
     thinning: u64,
+    /// Those of row number `g`.
     cells: String,
+    /// What makes a row differ.
+    change: &'static str,
 }
 
 fn workloads() -> [Workload; 3] {
@@ -35,17 +38,17 @@ fn workloads() -> [Workload; 3] {
                 "id bigint primary key, payer uuid not null, amount numeric(18, 4) not null, created_at timestamptz not null, memo text, meta jsonb".into(),
                 "id bigint primary key, payer char(36) not null, amount decimal(18, 4) not null, created_at datetime(6) not null, memo text, meta json".into(),
             ],
-            thinning: 1,
+            thinning: 1, change: "amount = amount + 1",
             cells: "g, md5(g::text)::uuid, g * 7919 % 10000000 / 100.0, '2020-01-01Z'::timestamptz + g * interval '1.234567 s',
                     case when g % 20 > 0 then 'trip payment ' || md5('m' || g) end,
                     jsonb_build_object('currency', (array['USD', 'EUR', 'INR', 'BRL'])[1 + g % 4], 'city', g % 10000, 'method', 'card', 'ref', left(md5('r' || g), 16))"
                 .into(),
         },
-        Workload { name: "wide", columns: [wide("text", "timestamp"), wide("varchar(40)", "datetime")], thinning: 6, cells: "g".to_owned() + &(1..=12).map(wide_cells).collect::<String>() },
+        Workload { name: "wide", columns: [wide("text", "timestamp"), wide("varchar(40)", "datetime")], thinning: 6, change: "i3 = i3 + 1", cells: "g".to_owned() + &(1..=12).map(wide_cells).collect::<String>() },
         Workload {
             name: "text_keys",
             columns: ["id text primary key, n int, memo text".into(), "id varchar(60) primary key, n int, memo text".into()],
-            thinning: 2,
+            thinning: 2, change: "n = n + 1",
             cells: "'user-' || md5(g::text), g % 1000, repeat(md5('m' || g), 3)".into(),
         },
     ]
@@ -104,8 +107,15 @@ impl Rig<'_> {
         mysql.run(&format!("create table {name} ({})", workload.columns[1]));
         bench.measure(&format!("cartage table copy {source} {mysql}"));
         let ours = || format!("cartage table copy {mysql} {}", self.empty_target());
-        let pgloader =
-            || format!("pgloader --quiet --dynamic-space-size 8000 --on-error-stop {mysql} {}", self.empty_target());
+        // pgloader knows neither the login nor the collations of MySQL 8. The rows are all ASCII.
+        mysql.run("create user loader identified with mysql_native_password by 'loader'; grant all on *.* to loader");
+        let pgloader = || {
+            let (from, to) = (mysql.to_string().replace("root@", "loader:loader@"), self.empty_target());
+            let load =
+                format!("load database from {from} into {to} set mysql parameters character_set_results = 'latin1';");
+            std::fs::write(bench.folder().join("tables.load"), load).unwrap();
+            "pgloader --quiet --dynamic-space-size 8000 tables.load".to_owned()
+        };
         bench.race_with(row, &[("cartage", &ours), ("pgloader", &pgloader)], &|| {
             self.cpu_seconds() + server.cpu_seconds()
         });
@@ -127,19 +137,24 @@ impl Rig<'_> {
             )
                 .1
         };
-        let race = |row: &str, flags: &str| {
+        let race = |row: &str, lines: u64| {
             let urls = [source, &target]
                 .map(|side| format!("{} {name}", side.to_string().replace("postgres:", "postgresql:")))
                 .join(" ");
-            let reladiff = || format!("reladiff {urls} -k id {columns} {flags}");
+            // It ends well even when it fails, so its lines are counted.
+            let reladiff = || {
+                bench.shell(&format!(
+                    "[ $(reladiff {urls} -k id {columns} --bisection-threshold 100000 | wc -l) = {lines} ]"
+                ))
+            };
             let entrants: [(_, &dyn Fn() -> String); 2] =
                 [("cartage", &|| ours(format!("{source} {target}"))), ("reladiff", &reladiff)];
             bench.wants(row).then(|| bench.race_with(row, &entrants, &|| self.cpu_seconds()));
         };
-        race(rows[0], "--bisection-threshold 100000");
-        let column = if name == "wide" { "s3" } else { "memo" };
-        target.run(&format!("update {name} set {column} = 'changed' where abs(hashtext(id::text)) % 100 = 0; vacuum full; vacuum (freeze, analyze); checkpoint"));
-        race(rows[1], "--bisection-threshold 100000");
+        race(rows[0], 0);
+        let (change, chosen) = (workload.change, "where abs(hashtext(id::text)) % 100 = 0");
+        target.run(&format!("update {name} set {change} {chosen}; vacuum full; vacuum (freeze, analyze); checkpoint"));
+        race(rows[1], 2 * target.run(&format!("select count(*) from {name} {chosen}")).parse::<u64>().unwrap());
         if bench.wants(rows[2]) {
             for (side, file) in [(source, "a"), (&target, "b")] {
                 bench.measure(&format!("cartage table copy {side} {file}.parquet --overwrite"));
@@ -181,7 +196,7 @@ impl Rig<'_> {
         while lags[1].len() < 60 {
             std::thread::sleep(Duration::from_millis(500));
             // The age of the target's newest row owes nothing to what cartage says of itself.
-            let age = target.try_run("select extract(epoch from clock_timestamp() - mtime at time zone 'Asia/Shanghai') from pgbench_history where ctid = (select max(ctid) from pgbench_history)");
+            let age = target.try_run("select extract(epoch from clock_timestamp() - mtime at time zone 'UTC') from pgbench_history where ctid = (select max(ctid) from pgbench_history)");
             let is_loaded = bench.folder().join("job/loaded.json").exists();
             lags[usize::from(is_loaded)].extend(age.ok().and_then(|age| age.parse::<f64>().ok()));
             transactions.extend(is_loaded.then(|| {
