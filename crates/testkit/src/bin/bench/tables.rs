@@ -56,7 +56,7 @@ fn workloads() -> [Workload; 3] {
 
 impl Workload {
     fn fill(&self, server: &Running, rows: u64) -> Database {
-        let (Self { name, columns, cells, thinning }, database) = (self, Database::at(&server.endpoint));
+        let (Self { name, columns, cells, thinning, .. }, database) = (self, Database::at(&server.endpoint));
         let rows = rows / thinning;
         database.run(&format!("create table {name} ({}); insert into {name} select {cells} from generate_series(1::bigint, {rows}) as g; vacuum (freeze, analyze); checkpoint", columns[0]));
         database
