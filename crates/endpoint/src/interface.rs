@@ -26,6 +26,11 @@ pub enum Split {
         of: u32,
         after: Option<Vec<u8>>,
     },
+    /// See [`crate::Paging`].
+    Pages {
+        pages: Option<std::ops::Range<u64>>,
+        since: u64,
+    },
     /// A file, or one row group of it. `weight` is about how many bytes it holds.
     File {
         key: String,
@@ -38,6 +43,11 @@ pub enum Split {
 }
 
 impl Split {
+    /// Whether a reading of it that broke off must start again.
+    pub fn is_indivisible(&self) -> bool {
+        matches!(self, Self::Whole | Self::Pages { .. })
+    }
+
     /// Leaves what comes after `rows`, which were read from its start.
     pub fn advance(&mut self, table: &Table, rows: &Rows) {
         match (self, rows.last()) {

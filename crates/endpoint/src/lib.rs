@@ -22,4 +22,8 @@ pub use model::item::unpack_rest;
 pub use model::{
     Attribute, Cell, Column, Engine, Item, Kind, Misfit, Native, REST, Row, Rows, Table, Value, find_name,
 };
+pub use postgres::paging::Paging;
 pub use sql::Sql;
+
+/// The next step when a copy can no longer come out right.
+pub const START_OVER: &str = "end the job with `cartage table abandon`, and copy again with --overwrite";

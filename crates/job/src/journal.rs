@@ -8,6 +8,7 @@ use bytes::Bytes;
 use futures_util::TryFutureExt;
 use futures_util::future::OptionFuture;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
 use store::{Condition, Error, ErrorKind, ReadOptions, Result, Source, Store};
 
 use crate::{
@@ -32,13 +33,15 @@ pub async fn read_checked<T>(folder: &dyn Store, key: &str, decode: impl Fn(Byte
     Ok(read_part(folder, key, None, decode).await?.0)
 }
 
-/// The same for one frame among several in a file.
-pub async fn read_frame_at<T: serde::de::DeserializeOwned>(
-    folder: &dyn Store,
-    key: &str,
-    range: Range<u64>,
-) -> Result<T> {
-    Ok(read_part(folder, key, Some(range), |frame| frame::decode(&frame)).await?.0)
+/// The same for frames that lie one after another in a file.
+pub async fn read_frames<T: DeserializeOwned>(folder: &dyn Store, key: &str, spans: &[Range<u64>]) -> Result<Vec<T>> {
+    let Some(all) = spans.first().zip(spans.last()).map(|(first, last)| first.start..last.end) else {
+        return Ok(Vec::new());
+    };
+    let within = |span: &Range<u64>| (span.start - all.start) as usize..(span.end - all.start) as usize;
+    let decode =
+        |bytes: Bytes| spans.iter().map(|span| frame::decode(bytes.get(within(span)).unwrap_or_default())).collect();
+    Ok(read_part(folder, key, Some(all.clone()), decode).await?.0)
 }
 
 /// The same for a file that may not be there, with the condition on which to replace it.

@@ -27,7 +27,7 @@ mod vitals;
 pub use control::Control;
 pub use folder::{Command, Job, Spec, scratch_for};
 pub use frame::{check_version, decode, decode_json, encode, encode_json};
-pub use journal::{read_checked, read_frame_at};
+pub use journal::{read_checked, read_frames};
 pub use lag::Lag;
 pub use owner::{name_this_worker, runner_of, worker_name};
 pub use progress::{Meter, Progress, Reading};

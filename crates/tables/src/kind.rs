@@ -145,6 +145,10 @@ impl TableJob {
         self.route.target.database()?.sql()
     }
 
+    pub(crate) fn source_sql(&self) -> Option<&Sql> {
+        self.route.source().database()?.sql()
+    }
+
     pub(crate) fn source_database(&self) -> Result<&dyn Database> {
         let source = self.route.source();
         source.database().ok_or_else(|| Error::usage("files have no changes to follow").at(source.name()))

@@ -47,6 +47,12 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
         jobs.retain(|job| {
             !job.status.standing().is_active() && (job.status.is_finished() || *stopped) && is_old(&job.status)
         });
+        // Only its folder knows what it keeps in its databases, such as a slot that fills a disk.
+        for Found { name, .. } in
+            jobs.extract_if(.., |job| job.status.spec.kind == "table-copy" && !job.status.is_finished())
+        {
+            output.note(&format!("{name} is kept; end it with `cartage table abandon {name}`"));
+        }
         for Found { folder, status, .. } in jobs.iter().filter(|_| !dry_run) {
             Job::open(folder.clone(), status.spec.clone()).await?.remove().await?;
         }

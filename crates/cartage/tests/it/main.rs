@@ -44,4 +44,5 @@ mod transforms;
 mod urls;
 mod verify;
 mod watch;
+#[cfg_attr(not(any(feature = "records", feature = "sql")), allow(dead_code))]
 mod world;

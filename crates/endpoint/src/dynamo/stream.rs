@@ -47,7 +47,7 @@ fn now_micros() -> u64 {
 }
 
 fn lost(cause: &str) -> Error {
-    Error::failed(cause).hint("end the job with `cartage table abandon`, and copy again with --overwrite")
+    Error::failed(cause).hint(START_OVER)
 }
 
 impl Token {

@@ -4,6 +4,7 @@
 pub(crate) mod blueprint;
 pub(crate) mod catalog;
 mod login;
+pub(crate) mod paging;
 mod pgoutput;
 pub(crate) mod preflight;
 mod replication;

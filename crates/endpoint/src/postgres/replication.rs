@@ -65,7 +65,7 @@ impl Capture for Replication {
         if let Some(table) = sql.texts(&unpublished).await?.first() {
             return Err(Error::failed(format!("{table} has been replaced, or taken out of the job's publication"))
                 .at(sql.name())
-                .hint("end the job with `cartage table abandon`, and copy again with --overwrite"));
+                .hint(START_OVER));
         }
         let mut wire = sql.in_time(connect(sql, true)).await?;
         let (slot, mark) = match from {
@@ -79,7 +79,7 @@ impl Capture for Replication {
                         "the slot {publication} is gone, or no longer has the changes that are next"
                     ))
                     .at(sql.name())
-                    .hint("end the job with `cartage table abandon`, and copy again with --overwrite"));
+                    .hint(START_OVER));
                 }
                 (publication.clone(), *mark)
             }

@@ -245,6 +245,7 @@ impl Endpoint for Sql {
                     self.engine.order(table)
                 )
             }
+            Split::Pages { pages, since } => postgres::paging::condition(pages, *since),
             _ => limit.map(|limit| format!("limit {limit}")).unwrap_or_default(),
         };
         Ok(self.stream(self.lease().await?, table, &tail, None))

@@ -89,7 +89,8 @@ impl TableJob {
             let theirs = link.range_in_target(&split).into_iter().collect();
             Work::Sift(Sift { table, mend, sources: vec![vec![split]], targets: theirs, shuffle: None, is_announced })
         };
-        self.spawn_splits(task, &**self.route.source(), &link.source, sift).await
+        self.spawn_splits(task, |from| self.route.source().split(&link.source, self.tuning.split_rows(), from), sift)
+            .await
     }
 
     /// Deals a side's splits out in order, so that like parts of two sides tend to meet.

@@ -81,13 +81,12 @@ impl Shuffle {
 
     pub async fn read(&self, parts: usize, buckets: &Range<usize>, residue: &mut Residue) -> Result<()> {
         for part in 0..parts {
-            let Index { file, mut blocks } = self.index(part).await?;
-            blocks.retain(|(bucket, _)| buckets.contains(bucket));
-            for (_, span) in blocks {
-                job::read_frame_at::<Vec<Loose>>(&*self.0, &file, span)
-                    .await?
-                    .into_iter()
-                    .try_for_each(|loose| residue.add(loose))?;
+            let Index { file, blocks } = self.index(part).await?;
+            let spans: Vec<_> =
+                blocks.into_iter().filter(|(bucket, _)| buckets.contains(bucket)).map(|(_, span)| span).collect();
+            for spans in spans.chunk_by(|one, next| one.start / BLOCK_BYTES as u64 == next.start / BLOCK_BYTES as u64) {
+                let blocks = job::read_frames::<Vec<Loose>>(&*self.0, &file, spans).await?;
+                blocks.into_iter().flatten().try_for_each(|loose| residue.add(loose))?;
             }
         }
         Ok(())

@@ -99,6 +99,7 @@ impl TableJob {
             {
                 Manner::Replace
             }
+            _ if matches!(fill.split, Split::Pages { pages: None, .. }) => Manner::Replace,
             true => Manner::Fresh,
             false if options.overwrite => Manner::Replace,
             false => Manner::Careful,
@@ -117,7 +118,7 @@ impl TableJob {
             let rows = feed.next(&self.governor).await?;
             meter.moved(rows.bytes().len() as u64);
             delivery.write(&mut *pass.writer, &rows, manner).await?;
-            if fill.split != Split::Whole || feed.is_over() {
+            if !fill.split.is_indivisible() || feed.is_over() {
                 break;
             }
             if delivery.tally.exceptions() > MAX_EXCEPTIONS {

@@ -7,7 +7,7 @@ mod fill;
 use std::{collections::BTreeMap, time::Duration};
 
 pub(crate) use deliver::{Delivery, Manner};
-use endpoint::Phase;
+use endpoint::{Phase, START_OVER, Split, Splits};
 pub(crate) use fill::Fill;
 use job::{Amount, Commit, Next, Task};
 use serde::{Deserialize, Serialize};
@@ -16,7 +16,7 @@ use store::{Error, Result, Store};
 use crate::{
     Mend, TableJob,
     kind::{Work, end, saved, spawn},
-    plan::{read_json, write_json},
+    plan::{Planned, read_json, write_json},
 };
 
 const LOADED_FILE: &str = "loaded.json";
@@ -32,6 +32,8 @@ pub(crate) enum Completion {
 #[derive(Serialize, Deserialize)]
 enum LoadStep {
     Layer(usize),
+    /// The rows that were written to tables while those were read page by page.
+    Recent,
     Complete(Completion),
     /// With the repairs that are done once its children are.
     Idle(BTreeMap<usize, u32>),
@@ -63,11 +65,21 @@ impl TableJob {
                 tables
                     .filter(|_| !is_reverse)
                     .try_for_each(|table| spawn(&mut commit, &Work::Cut { table, layer }, None))?;
-                if layer + 1 < layers {
-                    LoadStep::Layer(layer + 1)
-                } else {
-                    (commit.all_found(), LoadStep::Complete(Completion::Indexes)).1
+                if layer + 1 < layers { LoadStep::Layer(layer + 1) } else { LoadStep::Recent }
+            }
+            LoadStep::Recent => {
+                for (table, planned) in self.plan().await?.tables.iter().enumerate() {
+                    let Some(paging) = &planned.paging else { continue };
+                    // Only by its key can the row be found that a newer one replaces.
+                    self.build(table, Phase::Key).await?;
+                    spawn(
+                        &mut commit,
+                        &Work::Fill(Fill { table, layer: 0, split: paging.last_split(), is_announced: false }),
+                        None,
+                    )?;
                 }
+                commit.all_found();
+                LoadStep::Complete(Completion::Indexes)
             }
             LoadStep::Complete(step) => {
                 if self.is_following() {
@@ -111,7 +123,8 @@ impl TableJob {
     }
 
     pub(crate) async fn cut(&self, task: &Task, table: usize, layer: usize) -> Result<Next> {
-        let (link, is_fresh) = (self.link(table).await?, self.plan().await?.tables[table].is_fresh);
+        let (link, plan) = (self.link(table).await?, self.plan().await?);
+        let Planned { is_fresh, paging, .. } = &plan.tables[table];
         let whole = match self.dump() {
             Some(dump) if dump.file_format().is_some() || self.backfilled().len() > 1 => {
                 Some(Work::Write { table, split: None, number: 0, is_announced: false })
@@ -125,7 +138,13 @@ impl TableJob {
                     Some(_) => Work::Write { table, split: Some(split), number, is_announced },
                     None => Work::Fill(Fill { table, layer, split, is_announced }),
                 };
-                return self.spawn_splits(task, &*self.backfilled()[layer], &link.source, work).await;
+                let find = |from| async {
+                    match paging {
+                        Some(paging) => Ok(paging.split(self.tuning.batch_rows, from)),
+                        None => self.backfilled()[layer].split(&link.source, self.tuning.split_rows(), from).await,
+                    }
+                };
+                return self.spawn_splits(task, find, work).await;
             }
         };
         let mut commit = Commit::default();
@@ -144,7 +163,10 @@ impl TableJob {
                     && now.shape != plan.tables[table].shape
                 {
                     return Err(Error::failed(format!("the columns of {} changed while it was copied", now.name))
-                        .hint("end the job with `cartage table abandon`, and copy again with --overwrite"));
+                        .hint(START_OVER));
+                }
+                if let Some((paging, sql)) = plan.tables[table].paging.as_ref().zip(self.source_sql()) {
+                    self.retry.run(|| paging.check(sql, &now.source)).await.map_err(|error| error.hint(START_OVER))?;
                 }
                 if let Some(dump) = dump {
                     return dump.close(&now.target, &files::prefix(&plan.tag)).await;
@@ -160,13 +182,12 @@ impl TableJob {
         }
     }
 
-    /// Spawns `work` for each split, which it gives with its number and whether its rows are announced.
-    pub(crate) async fn spawn_splits(
+    /// Spawns `work` for each split that `find` pages through, which it gives with its number and whether its rows are announced.
+    pub(crate) async fn spawn_splits<F: Future<Output = Result<Splits>>>(
         &self,
         task: &Task,
-        endpoint: &dyn endpoint::Endpoint,
-        table: &endpoint::Table,
-        work: impl Fn(endpoint::Split, u64, bool) -> Work,
+        find: impl Fn(Option<Vec<u8>>) -> F,
+        work: impl Fn(Split, u64, bool) -> Work,
     ) -> Result<Next> {
         let (mut number, mut from) = saved::<(u64, Option<Vec<u8>>)>(task)?.unwrap_or_default();
         loop {
@@ -175,10 +196,7 @@ impl TableJob {
                 return Ok(Next::WakeAfter(IDLE_POLL));
             }
             task.pacer().unpaused().await;
-            let (page, mut commit) = (
-                self.retry.run(|| endpoint.split(table, self.tuning.split_rows(), from.clone())).await?,
-                Commit::default(),
-            );
+            let (page, mut commit) = (self.retry.run(|| find(from.clone())).await?, Commit::default());
             for (split, rows) in page.splits {
                 spawn(&mut commit, &work(split, number, rows.is_some()), rows)?;
                 number += 1;

@@ -3,12 +3,13 @@
 //! Every row is compared while writes go on, and then the rows that changed meanwhile, until few are left. Only those are
 //! compared behind the fence. Up to the commit point any failure lifts the fence. After it, nothing does.
 
+mod abandon;
 mod watch;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use endpoint::{Database, Phase};
+use endpoint::Phase;
 use job::Totals;
 use serde::{Deserialize, Serialize};
 use store::{Error, Result, Store};
@@ -97,35 +98,6 @@ impl TableJob {
             folder,
         )
     }
-
-    /// By name, so that it works whatever has become of the tables' columns.
-    async fn lift_source_fence(&self) -> Result<()> {
-        let Some(sql) = self.source_database()?.sql() else { return Ok(()) };
-        let labels: Vec<_> = self.plan().await?.tables.iter().map(|planned| planned.source.clone()).collect();
-        for table in self.retry.run(|| self.route.source().describe(&labels)).await?.into_iter().flatten() {
-            self.retry.run(|| sql.lift_fence(&table)).await?;
-        }
-        Ok(())
-    }
-
-    /// Frees all that the job keeps in its databases. Nothing may be running it.
-    pub async fn abandon(&self, lifts_fence: bool) -> Result<()> {
-        let (Some(plan), Some(_)) = (Plan::read(&*self.folder).await?, self.copying()) else { return Ok(()) };
-        if lifts_fence || Stage::read(&*self.folder).await? == Some(Stage::Fencing) {
-            self.lift_source_fence().await?;
-        }
-        self.clear_away().await?;
-        for (dump, planned) in
-            self.dump().into_iter().flat_map(|dump| plan.tables.iter().map(move |planned| (dump, planned)))
-        {
-            dump.remove_parts(&planned.blank_target(), |name| name.contains(&plan.tag)).await?;
-        }
-        // A later copy finds the rows that are there by their key.
-        for index in (0..plan.tables.len()).filter(|&index| plan.tables[index].defers_key) {
-            drop(self.build(index, Phase::Key).await);
-        }
-        Ok(())
-    }
 }
 
 impl Cutover<'_> {
@@ -171,7 +143,7 @@ impl Cutover<'_> {
         if Stage::read(&*self.job.folder).await? != Some(Stage::Fencing) {
             return Ok(());
         }
-        match self.job.source_database()?.sql() {
+        match self.job.source_sql() {
             Some(_) => self.job.lift_source_fence().await?,
             None => self.crew.set_fence(false).await?,
         }
@@ -286,7 +258,7 @@ impl Cutover<'_> {
         job.catch_up_on_designs().await?;
         let links = self.await_backfill().await?;
         self.refuse_new_tables().await?;
-        if let Some(sql) = job.source_database()?.sql() {
+        if let Some(sql) = job.source_sql() {
             refuse_if_any(sql.check_fencing(&Vec::from_iter(links.iter().map(|link| &link.source))).await?, sql)?;
         }
         let plan = job.plan().await?;
@@ -324,7 +296,7 @@ impl Cutover<'_> {
 
     async fn behind_fence(&self, watch: &mut Watch<'_>, links: &[Link], reverse: Option<&TableJob>) -> Result<()> {
         let job = self.job;
-        match job.source_database()?.sql() {
+        match job.source_sql() {
             Some(sql) => {
                 for link in links {
                     let held_up = |error: Error| {
@@ -348,7 +320,7 @@ impl Cutover<'_> {
             ))
             .hint("run `cartage table diff --repair --delete`, and cut over again"));
         }
-        if job.source_database()?.sql().is_none() {
+        if job.source_sql().is_none() {
             self.catch_up(watch).await?;
             if watch.count > 0 {
                 return Err(
@@ -389,7 +361,7 @@ impl Cutover<'_> {
         for index in 0..plan.tables.len() {
             job.build(index, Phase::Constraints).await?;
             // It has a fence if this cutover goes back on an earlier one.
-            if let (Some(sql), link) = (job.route.target.database().and_then(Database::sql), job.link(index).await?) {
+            if let (Some(sql), link) = (job.target_sql(), job.link(index).await?) {
                 job.retry.run(|| sql.lift_fence(&link.target)).await?;
             }
         }

@@ -5,7 +5,7 @@ mod choose;
 mod prepare;
 mod survey;
 
-use endpoint::{Column, Design, Table};
+use endpoint::{Column, Design, Paging, Table};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 use store::{Condition, Error, Result, Store, proven};
 pub(crate) use survey::refuse_if_any;
@@ -42,6 +42,8 @@ pub(crate) struct Planned {
     pub is_fresh: bool,
     /// Whether its key is built once its rows are there.
     pub defers_key: bool,
+    /// Set if it is not read by its key.
+    pub paging: Option<Paging>,
     pub shape: u64,
 }
 

@@ -1,6 +1,6 @@
 //! What is done to both sides before the first row, and undone after the last.
 
-use endpoint::{Database, Engine, Phase, Step};
+use endpoint::{Engine, Phase, Step};
 use store::{ErrorKind, Result};
 
 use super::{Plan, Planned};
@@ -106,7 +106,7 @@ impl TableJob {
     /// Moves each counter of the target past the source's, and past every row.
     pub(crate) async fn advance_counters(&self, index: usize) -> Result<()> {
         let (Some(sql), link) = (self.target_sql(), self.link(index).await?) else { return Ok(()) };
-        let source = self.route.source().database().and_then(Database::sql);
+        let source = self.source_sql();
         if let Some(source) = source {
             // A whole database also has sequences that only its application uses.
             let is_whole = index == 0 && self.route.tables.is_empty();

@@ -69,9 +69,7 @@ impl TableJob {
                 })),
             }
         }
-        if let Some(sql) =
-            source.database().and_then(Database::sql).filter(|_| self.route.tables.is_empty() && is_new.contains(&true))
-        {
+        if let Some(sql) = self.source_sql().filter(|_| self.route.tables.is_empty() && is_new.contains(&true)) {
             plan.remarks.extend(sql.other_objects().await?.iter().map(|what| Remark::left_out("", what)));
         }
         Ok(plan)
@@ -89,7 +87,7 @@ impl TableJob {
         if matches!(self.purpose, Purpose::Diff(Mend::Nothing)) {
             return Ok(());
         }
-        let is_one_place = match [source, target].map(|side| side.database().and_then(Database::sql)) {
+        let is_one_place = match [self.source_sql(), self.target_sql()] {
             [Some(one), Some(other)] => {
                 one.identity().await? == other.identity().await?
                     && links.iter().any(|it| it.source.label() == it.target.label())
@@ -180,6 +178,11 @@ impl TableJob {
                 blueprint.inventory()
             }
         };
+        // A follower would wait on each split, and only rows that are the job's own may be replaced by newer ones.
+        let may_page = planned.is_fresh && !options.follow && link.has_own_key() && self.route.layers.len() == 1;
+        if let Some(source) = self.source_sql().filter(|_| may_page && target.database().is_some()) {
+            planned.paging = source.paging(&link.source, self.tuning.batch_rows).await?;
+        }
         let why = match self.backfilled() {
             _ if planned.is_fresh || options.overwrite || options.is_reverse => None,
             _ if self.dump().is_some() => Some("the target has a dump of it already"),

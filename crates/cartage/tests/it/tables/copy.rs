@@ -195,3 +195,45 @@ fn the_ceiling_on_rows_can_be_changed_while_it_runs() {
     world.run("throttle job --max-rate off").exits(0);
     running.finish().gives(0, "copied=30000");
 }
+
+#[test]
+fn a_table_that_is_read_by_page_loses_no_row_that_moves_meanwhile() {
+    let source = postgres(
+        "create table t (id uuid primary key, n int, v text); insert into t select md5(n::text)::uuid, n, 'old' from generate_series(1, 6000) as n;
+         delete from t where n <= 1000; vacuum analyze t",
+    );
+    for is_rewritten in [false, true] {
+        let (world, target) = (World::new(), Database::on(Service::Postgres));
+        let running = world.start(&format!("table copy {source} {target} --job job --batch-rows 300 --max-rate 300"));
+        wait_until(|| status(&world, "job")["items"].as_u64() > Some(0));
+        // The last rows move into the room at the start, which has been read. Some that were copied get newer versions.
+        source.run(if is_rewritten { "vacuum full t" } else { "update t set v = 'new' where n > 5500 or n < 1050" });
+        world.run("throttle job --max-rate off").exits(0);
+        if is_rewritten {
+            running.finish().exits(1).says("rewritten while it was copied");
+        } else {
+            running.finish().exits(0);
+            world.run(&format!("table diff {source} {target}")).gives(0, "same=5000");
+        }
+    }
+}
+
+#[test]
+fn it_waits_while_a_standby_is_behind() {
+    let server = Service::Postgres.start(&std::env::temp_dir()).wait_until_ready();
+    let (world, source, target) = (World::new(), filled(Service::Postgres, 3000), Database::at(&server.endpoint));
+    let script = format!(
+        "pg_basebackup -h 127.0.0.1 -p {} -U root -R -c fast --no-sync -D standby && exec postgres -D standby --listen_addresses= -k $PWD \
+         --max_connections=200 --max_wal_senders=40 --recovery_min_apply_delay=1h --wal_receiver_status_interval=1",
+        target.port()
+    );
+    let standby = world.spawn(world.tool("unshare", "--user sh -c").arg(script));
+    await_rows(&target, "select state from pg_stat_replication where application_name = 'walreceiver'", "streaming");
+    let running = world.start(&format!("table copy {source} {target} --max-rate 300 --max-replica-lag 1s"));
+    wait_until(|| running.has_said("waiting for a replica"));
+    let copied = target.run("select count(*) from t");
+    std::thread::sleep(Duration::from_millis(1500));
+    assert_eq!(target.run("select count(*) from t"), copied);
+    standby.signal(rustix::process::Signal::QUIT);
+    running.finish().gives(0, "copied=3000");
+}

@@ -164,6 +164,9 @@ fn the_preflight_names_all_that_is_missing_and_changes_nothing() {
 fn a_slot_that_was_dropped_stops_it_and_is_never_skipped_over() {
     let (world, source, target) = (World::new(), filled(Service::Postgres, 3), Database::on(Service::Postgres));
     follow(&world, &format!("{source} {target}")).interrupt().exits(130);
+    std::fs::create_dir_all(world.path("state/cartage")).unwrap();
+    std::fs::rename(world.path("job"), world.path("state/cartage/job")).unwrap();
+    world.run("jobs prune --stopped --older 2099-01-01").says("table abandon job");
     wait_until(|| {
         source.try_run("select pg_drop_replication_slot(slot_name) from pg_replication_slots where database = current_database()").is_ok()
     });
@@ -197,4 +200,18 @@ fn changes_that_no_stream_shows_are_made_up_for() {
     source
         .run("create view seen as select * from t; set binlog_format = statement; update seen set v = 'by statement'");
     await_rows(&target, ROWS, "1\tby statement");
+}
+
+#[test]
+fn a_transaction_larger_than_a_batch_arrives_whole_or_not_at_all() {
+    for service in BOTH {
+        let (world, source) = (World::new(), Database::with(service, "create table t (id int primary key, v text)"));
+        let target = Database::on(Service::Postgres);
+        let _running = follow(&world, &format!("{source} {target}"));
+        source.run(&format!("insert into t select n, repeat('x', 3000) from {}", numbers(9000)));
+        wait_until(|| match target.run("select count(*) from t").as_str() {
+            "0" => false,
+            count => (assert_eq!(count, "9000"), true).1,
+        });
+    }
 }

@@ -144,7 +144,7 @@ impl Rig<'_> {
             // It ends well even when it fails, so its lines are counted.
             let reladiff = || {
                 bench.shell(&format!(
-                    "[ $(reladiff {urls} -k id {columns} --bisection-threshold 100000 | wc -l) = {lines} ]"
+                    "[ $(reladiff {urls} -k id {columns} --bisection-threshold 100000 --json | wc -l) = {lines} ]"
                 ))
             };
             let entrants: [(_, &dyn Fn() -> String); 2] =
