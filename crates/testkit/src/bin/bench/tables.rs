@@ -137,14 +137,14 @@ impl Rig<'_> {
             )
                 .1
         };
-        let race = |row: &str, lines: u64| {
+        let race = |row: &str, changed: u64| {
             let urls = [source, &target]
                 .map(|side| format!("{} {name}", side.to_string().replace("postgres:", "postgresql:")))
                 .join(" ");
-            // It ends well even when it fails, so its lines are counted.
+            // It ends well even when it fails, so its count is checked. To print the rows would cost it much more.
             let reladiff = || {
                 bench.shell(&format!(
-                    "[ $(reladiff {urls} -k id {columns} --bisection-threshold 100000 --json | wc -l) = {lines} ]"
+                    "reladiff {urls} -k id {columns} --bisection-threshold 100000 --stats | grep '^{changed} rows updated'"
                 ))
             };
             let entrants: [(_, &dyn Fn() -> String); 2] =
@@ -154,7 +154,7 @@ impl Rig<'_> {
         race(rows[0], 0);
         let (change, chosen) = (workload.change, "where abs(hashtext(id::text)) % 100 = 0");
         target.run(&format!("update {name} set {change} {chosen}; vacuum full; vacuum (freeze, analyze); checkpoint"));
-        race(rows[1], 2 * target.run(&format!("select count(*) from {name} {chosen}")).parse::<u64>().unwrap());
+        race(rows[1], target.run(&format!("select count(*) from {name} {chosen}")).parse::<u64>().unwrap());
         if bench.wants(rows[2]) {
             for (side, file) in [(source, "a"), (&target, "b")] {
                 bench.measure(&format!("cartage table copy {side} {file}.parquet --overwrite"));
