@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use store::{Result, SourceExt, Store};
 
-use crate::plan::{read_json, write_json};
+use crate::plan::{empty, read_json, write_json};
 
 const FOLDER: &str = "remarks/";
 
@@ -21,11 +21,15 @@ impl Remark {
     }
 
     pub(crate) async fn keep(folder: &dyn Store, name: &str, remarks: Vec<Self>) -> Result<()> {
-        if remarks.is_empty() { Ok(()) } else { write_json(folder, &format!("{FOLDER}{name}.json"), &remarks).await }
+        if remarks.is_empty() {
+            Ok(())
+        } else {
+            write_json(&*folder.beneath(FOLDER), &format!("{name}.json"), &remarks).await
+        }
     }
 
     pub(crate) async fn forget(folder: &dyn Store) -> Result<()> {
-        store::found(job::Job::erase(&*folder.beneath(FOLDER)).await).map(drop)
+        empty(folder, FOLDER).await
     }
 
     pub async fn all(folder: &dyn Store) -> Result<Vec<Self>> {

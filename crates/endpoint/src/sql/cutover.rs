@@ -20,6 +20,17 @@ impl Sql {
         if self.is_postgres() { self.engine.path_of(table.schema.as_deref(), &name) } else { name }
     }
 
+    /// A statement whose client has died still runs to its end. So each waits for the last, or a fence could go up after it
+    /// was lifted.
+    async fn in_turn(&self, statements: &str) -> Result<()> {
+        let lock = format!("concat('{FENCE} ', left(database(), 40))");
+        let wrapped = match self.is_postgres() {
+            true => format!("select pg_advisory_xact_lock(hashtextextended('{FENCE}', 0)); {statements}"),
+            false => format!("do get_lock({lock}, -1); {statements}; do release_lock({lock})"),
+        };
+        self.query(&wrapped).await.map(drop)
+    }
+
     /// What keeps these tables from being fenced, each with its fix.
     pub async fn check_fencing(&self, tables: &[&Table]) -> Result<Vec<String>> {
         if self.is_postgres() {
@@ -77,9 +88,8 @@ impl Sql {
             }
         };
         for statement in statements {
-            self.query(&statement)
+            self.in_turn(&statement)
                 .await
-                .map(drop)
                 .or_else(|error| if error.is(ErrorKind::Changed) { Ok(()) } else { Err(error) })?;
         }
         Ok(())
@@ -88,6 +98,7 @@ impl Sql {
     /// Succeeds if there is no fence.
     pub async fn lift_fence(&self, table: &Table) -> Result<()> {
         let name = self.fence_name(table);
+        self.in_turn("select 1").await?;
         if !self.is_postgres() {
             let drop_all = ["insert", "update", "delete"].map(|event| format!("drop trigger if exists {name}_{event}"));
             let is_fenced = format!(

@@ -159,6 +159,6 @@ impl TableJob {
     }
 
     pub(crate) async fn forget_problems(&self) -> Result<()> {
-        store::found(job::Job::erase(&*self.folder.beneath(PROBLEMS)).await).map(drop)
+        crate::plan::empty(&*self.folder, PROBLEMS).await
     }
 }

@@ -107,8 +107,10 @@ impl TableJob {
         if Loaded::read(&*self.folder).await?.as_ref() != Some(&loaded) {
             write_json(&*self.folder, LOADED_FILE, &loaded).await?;
         }
+        if self.is_over().await? {
+            return Ok(Next::Done);
+        }
         let state = match self.follower_state().await {
-            Ok(state) if state.is_over => return Ok(Next::Done),
             Ok(state) if state.repairs != loaded.repairs => state,
             // If the target is out of reach, the follower says so.
             _ => return Ok(Next::WakeAfter(IDLE_POLL)),

@@ -343,21 +343,9 @@ impl Cutover<'_> {
         }
     }
 
-    /// Ends the follower for good, and makes the target ready for writes. It can be done again.
+    /// Makes the target ready for writes. It can be done again.
     async fn open_target(&self) -> Result<()> {
         let (job, plan) = (self.job, self.job.plan().await?);
-        let end_follower = || async {
-            let is_cleared = match job.target_sql() {
-                Some(sql) => !sql.books().await?.contains(&plan.tag),
-                None => false,
-            };
-            let (pass, state) = if is_cleared { return Ok(()) } else { job.take_state().await? };
-            match state.filter(|state| !state.is_over) {
-                Some(state) => job.commit_state(pass, &mut crate::follow::State { is_over: true, ..state }).await,
-                None => Ok(()),
-            }
-        };
-        job.retry.run(end_follower).await?;
         for index in 0..plan.tables.len() {
             job.build(index, Phase::Constraints).await?;
             // It has a fence if this cutover goes back on an earlier one.

@@ -14,7 +14,8 @@ pub(crate) use batch::identifiable;
 use job::{Lag, Next, Task};
 use parking_lot::Mutex;
 use session::Session;
-pub(crate) use state::{Followers, State};
+pub(crate) use state::Followers;
+use state::State;
 use store::{ErrorKind, Observer, Result};
 use tokio::time::Instant;
 
@@ -63,7 +64,6 @@ impl TableJob {
             copied: (0..links.len()).filter(|_| options.is_reverse).map(|index| (index, None)).collect(),
             applied: (0, 0),
             receipts: (0, Vec::new()),
-            is_over: false,
         };
         self.commit_state(self.take_state().await?.0, &mut state).await
     }
@@ -87,7 +87,7 @@ impl TableJob {
                 match Session::run(self, task, &standing, &mut reported, until).await {
                     Ok(Some(next)) => return Ok(next),
                     Ok(None) => {}
-                    // A cutover has ended it, or another process went on for a while.
+                    // Another process went on for a while.
                     Err(error) if error.is(ErrorKind::Changed) => tokio::time::sleep(RETRY_DELAYS[0]).await,
                     Err(error)
                         if matches!(error.kind(), ErrorKind::Transient | ErrorKind::Throttled | ErrorKind::Corrupt) =>

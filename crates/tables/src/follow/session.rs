@@ -92,7 +92,7 @@ impl<'a> Session<'a> {
             stale: BTreeSet::new(),
         };
         session.report().await?;
-        if session.state.is_over {
+        if job.is_over().await? {
             let (receipts, mut commit) = (session.counted(), Commit::default());
             tally::record(&mut commit, receipts, None);
             return crate::kind::end(task, commit, Next::Done).await.map(Some);
@@ -173,7 +173,7 @@ impl<'a> Session<'a> {
         if self.state.applied.0 > 0 && self.reported_at.elapsed() >= RECEIPT_INTERVAL {
             self.dirty_since.get_or_insert_with(Instant::now);
         }
-        if self.job.follower_state().await?.turn != self.state.turn {
+        if self.job.is_over().await? {
             return Ok(Some(None));
         }
         if Instant::now() >= looks[0] {

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 use store::{Condition, Error, Observer, Result, Store, proven};
 use tokio::{sync::OnceCell, time::Instant};
 
-use crate::TableJob;
+use crate::{Stage, TableJob};
 
 const NOTE: &str = "follow";
 /// For a target that keeps no notes.
@@ -48,8 +48,6 @@ pub(crate) struct State {
     pub applied: (u64, u64),
     /// The last receipts, and the turn that made them.
     pub receipts: (u64, Vec<Receipt>),
-    /// A cutover has ended it.
-    pub is_over: bool,
 }
 
 /// A transaction in the target, behind the gate.
@@ -115,6 +113,11 @@ impl TableJob {
             .ok_or_else(|| Error::failed("the job's note of where it stands is gone"))
     }
 
+    /// Whether a cutover has ended the job.
+    pub(crate) async fn is_over(&self) -> Result<bool> {
+        Ok(Stage::read(&*self.folder).await?.is_some_and(|stage| stage != Stage::Fencing))
+    }
+
     /// Takes the gate alone. Returns the state as it stands, if there is one yet.
     pub(crate) async fn take_state(&self) -> Result<(Pass, Option<State>)> {
         let tag = &self.plan().await?.tag;
@@ -178,7 +181,7 @@ impl TableJob {
                 for book in sql.books().await? {
                     // Another job may be dropping its book just now.
                     let state = self.state_in(&book).await.ok().flatten();
-                    books.extend(state.filter(|state| state.source == source && !state.is_over).map(|_| book));
+                    books.extend(state.filter(|state| state.source == source).map(|_| book));
                 }
             }
             Result::<_>::Ok(books)

@@ -7,7 +7,7 @@ mod survey;
 
 use endpoint::{Column, Design, Paging, Table};
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
-use store::{Condition, Error, Result, Store, proven};
+use store::{Condition, Error, Result, SourceExt, Store, proven};
 pub(crate) use survey::refuse_if_any;
 
 use crate::{
@@ -62,6 +62,19 @@ pub(crate) async fn write_json<T: Serialize>(folder: &dyn Store, key: &str, cont
     proven::put_bytes(folder, key, job::encode_json(&Versioned { format: job::FORMAT, content })?, &Condition::Any)
         .await
         .map(drop)
+}
+
+/// Deletes the files beneath a prefix. Its folders stay, since the job's store may hold them open.
+pub(crate) async fn empty(folder: &dyn Store, prefix: &str) -> Result<()> {
+    let folder = folder.beneath(prefix);
+    for entry in store::found(folder.list_all().await)?
+        .into_iter()
+        .flatten()
+        .filter(|entry| !entry.key.is_empty() && !entry.key.ends_with('/'))
+    {
+        folder.delete(&entry.key).await?;
+    }
+    Ok(())
 }
 
 impl Plan {

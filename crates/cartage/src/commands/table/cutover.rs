@@ -210,6 +210,8 @@ pub async fn run(args: Args, output: &Output) -> Result<Exit> {
                 .hint("leave them out: cartage fences this source itself"),
         });
     }
+    // The job itself writes to this folder too.
+    folder.context().own_scratch("cutover");
     // What an earlier cutover compared is stale.
     let open = || Job::open(folder.beneath(COMPARISON), job::Spec { kind: "table-diff".into(), ..status.spec.clone() });
     open().await.map_err(|error| error.at("another cutover may be running"))?.remove().await?;

@@ -161,6 +161,30 @@ fn the_preflight_names_all_that_is_missing_and_changes_nothing() {
 }
 
 #[test]
+fn a_job_that_is_cut_off_and_killed_while_it_prepares_goes_on_with_what_it_had_made() {
+    let server = Service::Postgres.start(&std::env::temp_dir()).wait_until_ready();
+    let (world, source, target) = (World::new(), Database::at(&server.endpoint), Database::on(Service::Postgres));
+    source.run("create table t (id int primary key, v text); create index on t (v); create view seen as select 1; insert into t values (1, 'a')");
+    let mut open = source.client().spawn().unwrap();
+    writeln!(open.stdin.as_ref().unwrap(), "begin; select pg_current_xact_id();").unwrap();
+    await_rows(
+        &source,
+        "select count(*) from pg_stat_activity where state = 'idle in transaction' and backend_xid is not null",
+        "1",
+    );
+    let line = format!("{source} {target}");
+    let preparing = world.start(&format!("table copy {line} --follow --job job"));
+    wait_until(|| preparing.has_said("waiting for a transaction to end: process"));
+    assert!(source.cut_connections("root") > 0);
+    wait_until(|| preparing.stderr().matches("waiting for a transaction").count() > 1);
+    drop(preparing);
+    open.wait().unwrap();
+    let _running = follow(&world, &line);
+    await_rows(&target, "select count(*) from pg_indexes where tablename = 't'", "2");
+    assert_eq!(target.run(ROWS), "1\ta");
+}
+
+#[test]
 fn a_slot_that_was_dropped_stops_it_and_is_never_skipped_over() {
     let (world, source, target) = (World::new(), filled(Service::Postgres, 3), Database::on(Service::Postgres));
     follow(&world, &format!("{source} {target}")).interrupt().exits(130);
