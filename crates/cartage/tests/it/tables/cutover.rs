@@ -150,3 +150,21 @@ fn a_usual_mysql_schema_keeps_its_foreign_keys_and_takes_the_new_rows_back() {
     target.run("insert into a default values");
     await_rows(&source, "select count(*) from a", "1");
 }
+
+#[test]
+fn a_partition_that_changes_during_the_comparison_lifts_the_fence() {
+    let source = postgres(
+        "create table t (id int primary key) partition by range (id);
+         create table low partition of t for values from (0) to (9000); insert into t select generate_series(1, 2000)",
+    );
+    let (world, target) = (World::new(), Database::on(Service::Postgres));
+    let _running = follow(&world, &format!("{source} {target}"));
+    await_rows(&target, "select count(*) from t", "2000");
+    world.run("throttle job --max-rate 20").exits(0);
+    let cutover = world.start("table cutover job --no-reverse");
+    wait_until(|| cutover.has_said("comparing every row"));
+    source.run("create table high partition of t for values from (9000) to (9999)");
+    world.run("throttle job --max-rate off").exits(0);
+    cutover.finish().exits(1).says("its partitions changed").says("the fence is lifted");
+    source.run("insert into low values (0)");
+}
