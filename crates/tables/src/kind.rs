@@ -119,6 +119,14 @@ impl TableJob {
         self.copying().is_some_and(|options| options.follow)
     }
 
+    pub(crate) fn ignores_deletes(&self) -> bool {
+        self.copying().is_some_and(|options| options.ignore_deletes)
+    }
+
+    pub(crate) fn is_reverse(&self) -> bool {
+        self.copying().is_some_and(|options| options.is_reverse)
+    }
+
     /// The layers that the first rows come from.
     pub(crate) fn backfilled(&self) -> &[Arc<dyn Endpoint>] {
         self.copying()
@@ -195,7 +203,7 @@ impl TableJob {
                 .hint("to copy again, give another --job"));
         }
         // A cutover has made the plan.
-        if self.copying().is_some_and(|options| options.is_reverse) || self.followers.are_known() {
+        if self.is_reverse() || self.followers.are_known() {
             return self.plan().await.map(drop);
         }
         let plan = self.retry.run(|| self.survey()).await?;

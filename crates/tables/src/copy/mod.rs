@@ -57,7 +57,7 @@ impl Loaded {
 impl TableJob {
     pub(crate) async fn load(&self, task: &Task) -> Result<Next> {
         let (tables, mut commit) = (0..self.plan().await?.tables.len(), Commit::default());
-        let is_reverse = self.copying().is_some_and(|options| options.is_reverse);
+        let is_reverse = self.is_reverse();
         // One file or one set of parts is written from all layers at once.
         let layers = if self.dump().is_some() { 1 } else { self.backfilled().len() };
         let next_step = match saved(task)?.unwrap_or(LoadStep::Layer(0)) {
@@ -115,7 +115,7 @@ impl TableJob {
             // If the target is out of reach, the follower says so.
             _ => return Ok(Next::WakeAfter(IDLE_POLL)),
         };
-        let keeps_extras = self.copying().is_some_and(|options| options.ignore_deletes);
+        let keeps_extras = self.ignores_deletes();
         let mend = if keeps_extras { Mend::Rows } else { Mend::RowsAndExtras };
         for (&table, _) in state.repairs.iter().filter(|(table, count)| loaded.repairs.get(table) != Some(count)) {
             spawn(&mut commit, &Work::Compare { table, mend }, None)?;

@@ -156,7 +156,7 @@ impl Cutover<'_> {
     /// A job about a whole database must not leave a table behind unasked.
     async fn refuse_new_tables(&self) -> Result<()> {
         let (job, plan) = (self.job, self.job.plan().await?);
-        if !job.route.tables.is_empty() || job.copying().is_some_and(|options| options.is_reverse) {
+        if !job.route.tables.is_empty() || job.is_reverse() {
             return Ok(());
         }
         let is_known =
@@ -234,7 +234,7 @@ impl Cutover<'_> {
             totals = self.crew.compare(comparison) => totals?,
             failed = watch.listen_until(u64::MAX) => return failed,
         };
-        let keeps_extras = job.copying().is_some_and(|options| options.ignore_deletes);
+        let keeps_extras = job.ignores_deletes();
         let counts = Outcome::PROBLEMS
             .into_iter()
             .filter(|outcome| *outcome != Outcome::Extra || !keeps_extras)

@@ -115,7 +115,7 @@ impl<'a> Watch<'a> {
 
 /// Those of one table's rows that differ.
 async fn look(job: &TableJob, links: &[Link], rows: &[((usize, Bytes), Bytes)]) -> Result<(usize, Vec<(Bytes, Case)>)> {
-    let (table, keeps_extras) = (rows[0].0.0, job.copying().is_some_and(|options| options.ignore_deletes));
+    let (table, keeps_extras) = (rows[0].0.0, job.ignores_deletes());
     let case = |((_, identity), row): &((usize, Bytes), Bytes)| Case {
         identity: identity.clone(),
         source: Bag(vec![(row.clone(), 1)]),

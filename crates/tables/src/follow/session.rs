@@ -195,7 +195,7 @@ impl<'a> Session<'a> {
     }
 
     fn take(&mut self, event: Event) {
-        let ignores_deletes = self.job.copying().is_some_and(|options| options.ignore_deletes);
+        let ignores_deletes = self.job.ignores_deletes();
         match event {
             Event::Begin(transaction, time) => {
                 self.state.current_at = time;
