@@ -198,7 +198,10 @@ fn the_ceiling_on_rows_can_be_changed_while_it_runs() {
 
 #[test]
 fn a_table_that_is_read_by_page_loses_no_row_that_moves_meanwhile() {
-    let source = postgres(
+    // On a shared server, another test's open transaction would leave every row to the last scan.
+    let server = Service::Postgres.start(&std::env::temp_dir()).wait_until_ready();
+    let source = Database::at(&server.endpoint);
+    source.run(
         "create table t (id uuid primary key, n int, v text); insert into t select md5(n::text)::uuid, n, 'old' from generate_series(1, 6000) as n;
          delete from t where n <= 1000; vacuum analyze t",
     );
